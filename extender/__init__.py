@@ -1,0 +1,1 @@
+"""A kube-scheduler and Volcano extender for GPU and NPU training clusters."""

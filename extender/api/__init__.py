@@ -1,0 +1,1 @@
+"""The methods of ExtenderService, apart from any transport."""

@@ -1,0 +1,1 @@
+"""The xpu-extender command."""

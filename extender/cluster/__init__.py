@@ -1,0 +1,1 @@
+"""The cache: nodes, devices, allocations and holds. No I/O."""

@@ -1,0 +1,1 @@
+"""One module per device plugin: its annotations to and from the device model."""

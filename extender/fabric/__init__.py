@@ -1,0 +1,1 @@
+"""GID selection and bandwidth analysis. Pure, apart from reading its input files."""

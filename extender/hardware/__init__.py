@@ -1,0 +1,1 @@
+"""The accelerator catalogue, the device model and the topology tree. Pure."""

@@ -1,0 +1,1 @@
+"""Kubernetes objects, as structs that name only the fields we read. Pure."""

@@ -1,0 +1,1 @@
+"""Racks, nodes, devices, links and level of detail. Pure."""

@@ -1,0 +1,1 @@
+"""Filter, score, device choice, whole-job placement and pool checks. No I/O."""

@@ -1,0 +1,1 @@
+"""The running service: scheduler protocols, API transports and metrics."""

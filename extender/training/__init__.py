@@ -1,0 +1,1 @@
+"""Model shapes, the job spec, memory, traffic and layout search. Pure."""
