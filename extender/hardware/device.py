@@ -70,6 +70,7 @@ class Inventory(Record):
     dialect: str
     devices: tuple[Device, ...] = ()  # by index
     steered: bool = False  # the plugin honours our choice of device
+    counted: bool = False  # the kubelet hands out any free slot, so only their number matters
     problem: str = ""  # why none of them can be used; stable text, as schedulers group by it
     heartbeat: str = ""  # a value that a live plugin keeps changing; empty if there is none
     links: tuple[tuple[int, ...], ...] = ()  # [i][j] by position in `devices`; higher is better
