@@ -1,0 +1,244 @@
+"""A training job, as the `xpu-extender.io/training` annotation describes it."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any, Literal
+
+import yaml
+
+from extender.documents import read_document
+from extender.errors import BadInput
+from extender.training.frameworks import FRAMEWORKS
+from extender.training.keys import Section, choice, count, flag, real, several
+from extender.training.model import Model
+from extender.training.model_reader import read_model, written_model
+from extender.training.parallelism import MAX_DEVICES, PARALLELISM, Parallelism
+
+MAX_SPEC_BYTES = 64 * 1024
+
+Dtype = Literal["fp32", "bf16", "fp16"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lora:
+    rank: int
+    targets: tuple[str, ...] = ("q", "k", "v", "o", "gate", "up", "down")
+    dropout: float = 0.0
+    quantize: Literal["none", "int8", "nf4"] = "none"
+    """How the frozen linear layers are stored; nf4 is QLoRA."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spec:
+    """Valid once built. `read_spec` fills in the framework's defaults; see docs/spec.md."""
+
+    model: Model
+    framework: str = "megatron"
+    seq_len: int
+    micro_batch: int = 1
+    global_batch: int | None = None
+    grad_accum: int | None = None
+    """Microbatches in a step, for jobs that state this and not `global_batch`."""
+    parallelism: Parallelism
+
+    recompute: Literal["none", "selective", "full"] = "none"
+    recompute_modules: tuple[str, ...] = ()
+    """What selective recompute drops, in Megatron's words. Empty: the framework's own policy."""
+    recompute_layers: int | None = None
+    """With full recompute, how many layers of each pipeline chunk. None: all."""
+    recompute_every: int = 1
+    """With full recompute, every n-th layer only."""
+
+    precision: Dtype = "bf16"
+    fp8: bool = False
+    param_dtype: Dtype | None = None
+    """As stored. None: `precision`."""
+    grad_dtype: Dtype | None = None
+    """None: as the parameters are stored, or fp32 where the framework accumulates bf16 so."""
+    master_weights: bool = False
+    optimizer: str = "adamw"
+    optimizer_dtype: Dtype | None = None
+    """Of the moments. None: that of the weights which the optimizer updates."""
+    fused_optimizer: bool = True
+    optimizer_in_backward: bool = False
+    offload: tuple[str, ...] = ()
+    lora: Lora | None = None
+
+    flash_attention: bool = True
+    compile: bool = False
+    transformer_engine: bool = True
+    loss: str = "standard"
+    vocab_multiple: int = 1
+    """The vocabulary is padded to a multiple of this times tp."""
+    moe_capacity: float | None = None
+    """An expert's tokens over the mean, where routing is balanced or capped. None: dropless."""
+    expandable_segments: bool = False
+
+    def __post_init__(self) -> None:
+        layout = self.parallelism
+        layout.check_model(self.model)
+        if self.seq_len % layout.cp:
+            raise BadInput(f"seqLen {self.seq_len} is not a multiple of parallelism.cp {layout.cp}")
+        if self.global_batch is None:
+            return
+        at_once = self.micro_batch * (layout.dp or 1)
+        batch = f"microBatch {self.micro_batch}" + (f" x dp {layout.dp}" if layout.dp else "")
+        if self.global_batch % at_once:
+            raise BadInput(f"globalBatch {self.global_batch} is not a multiple of {batch}")
+        if layout.dp and self.grad_accum and self.grad_accum != self.microbatches:
+            raise BadInput(
+                f"globalBatch {self.global_batch} is not {batch} x gradAccum {self.grad_accum}"
+            )
+
+    @property
+    def devices(self) -> int | None:
+        """The job's size, or None while dp is open."""
+        layout = self.parallelism
+        return layout.dp and layout.dp * layout.replica_devices
+
+    @property
+    def microbatches(self) -> int:
+        """In one step on one replica. When nothing says, just enough to fill the pipeline."""
+        layout = self.parallelism
+        if self.global_batch and (layout.dp or not self.grad_accum):
+            return self.global_batch // (self.micro_batch * (layout.dp or 1))
+        return self.grad_accum or layout.pp * min(layout.vpp, 2)
+
+    def sized(self, devices: int) -> "Spec":
+        """This spec on a job of `devices`, which fills an open dp or must agree with dp."""
+        layout = self.parallelism
+        degrees = f"tp {layout.tp} x pp {layout.pp} x cp {layout.cp}"
+        if self.devices == devices:
+            return self
+        if layout.dp:
+            raise BadInput(
+                f"parallelism: {degrees} x dp {layout.dp} is {self.devices} devices, but the job "
+                f"has {devices}; change one, or leave dp out"
+            )
+        if not 0 < devices <= MAX_DEVICES or devices % layout.replica_devices:
+            raise BadInput(
+                f"parallelism: the job has {devices} devices, which is not a multiple of "
+                f"{degrees} = {layout.replica_devices} up to {MAX_DEVICES:,}"
+            )
+        return self.varied(dp=devices // layout.replica_devices)
+
+    def varied(self, **changes: Any) -> "Spec":
+        """A copy with other values for fields of the spec or of its parallelism, checked again."""
+        layout = {name: changes.pop(name) for name in PARALLELISM.keys if name in changes}
+        if layout:
+            changes["parallelism"] = replace(self.parallelism, **layout)
+        return replace(self, **changes)
+
+    def as_mapping(self) -> dict[str, Any]:
+        """The shortest mapping that `spec_from_mapping` turns back into this spec."""
+        framework = FRAMEWORKS[self.framework]
+        mapping = _SPEC.written(self, _defaults(Spec) | framework.defaults | {"framework": None})
+        mapping["model"] = written_model(self.model)
+        mapping["parallelism"] = PARALLELISM.written(
+            self.parallelism, _defaults(Parallelism) | framework.parallelism_defaults
+        )
+        if self.lora:
+            mapping["lora"] = _LORA.written(self.lora, _defaults(Lora))
+        return mapping
+
+    def as_yaml(self) -> str:
+        """The annotation's text."""
+        return yaml.safe_dump(self.as_mapping(), sort_keys=False, default_flow_style=None)
+
+
+def read_spec(text: str | bytes) -> Spec:
+    """The spec in an annotation or a file, as YAML or JSON."""
+    return spec_from_mapping(read_document(text, "the spec", max_bytes=MAX_SPEC_BYTES))
+
+
+def spec_from_mapping(mapping: Mapping[str, Any]) -> Spec:
+    """The spec in decoded YAML or JSON. `model` may also be a `Model`."""
+    given = _SPEC(mapping, "")
+    for name in ("model", "seq_len"):
+        if name not in given:
+            raise BadInput(f"{_SPEC.keys[name]} is required")
+    if given.get("precision") == "fp8":
+        given |= {"precision": "bf16", "fp8": True}
+    if "lora" in given:
+        if "rank" not in given["lora"]:
+            raise BadInput("lora.rank is required")
+        given["lora"] = Lora(**given["lora"])
+    if "offload" in given:
+        given["offload"] = tuple(sorted(set(given["offload"]) - {"none"}))
+    framework = FRAMEWORKS[given.get("framework", "megatron")]
+    layout = framework.parallelism_defaults | given.get("parallelism", {})
+    return Spec(**(framework.defaults | given | {"parallelism": Parallelism(**layout)}))
+
+
+def _defaults(record: type) -> dict[str, Any]:
+    return {each.name: each.default for each in fields(record) if each.default is not MISSING}
+
+
+def _read_offload(value: Any, path: str) -> tuple[str, ...]:
+    return () if value is False else tuple(_OFFLOADED(value, path))
+
+
+_DTYPE_SPELLINGS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
+_DTYPE = choice("bf16", "fp16", "fp32", also=_DTYPE_SPELLINGS)
+_OFFLOADED = several(
+    choice("none", "optimizer", "parameters", "activations", also={"params": "parameters"}), 4
+)
+_LORA = Section(
+    rank=count(1 << 16),
+    targets=several(
+        choice(
+            *("q", "k", "v", "qkv", "o", "gate", "up", "down", "all"),
+            also={
+                f"{name}_proj": name for name in ("q", "k", "v", "qkv", "o", "gate", "up", "down")
+            }
+            | {"all-linear": "all"},
+        ),
+        16,
+    ),
+    dropout=real(0, 1),
+    quantize=choice("none", "int8", "nf4", also={"false": "none", "4bit": "nf4", "8bit": "int8"}),
+)
+_SPEC = Section(
+    model=read_model,
+    framework=choice(
+        *FRAMEWORKS,
+        also={"megatron-lm": "megatron", "huggingface": "hf", "transformers": "hf"},
+    ),
+    seq_len=count(1 << 24),
+    micro_batch=count(1 << 16),
+    global_batch=count(1 << 26),
+    grad_accum=count(1 << 20),
+    recompute=choice("none", "selective", "full", also={"false": "none", "true": "full"}),
+    recompute_modules=several(
+        choice("core_attn", "layernorm", "mla_up_proj", "mlp", "moe", "moe_act", "shared_experts"),
+        16,
+    ),
+    recompute_layers=count(1024, least=0),
+    recompute_every=count(1024),
+    parallelism=PARALLELISM,
+    precision=choice("bf16", "fp16", "fp32", "fp8", also=_DTYPE_SPELLINGS),
+    fp8=flag,
+    param_dtype=_DTYPE,
+    grad_dtype=_DTYPE,
+    master_weights=flag,
+    optimizer=choice(
+        *("adamw", "adamw-8bit", "paged-adamw-8bit", "muon", "sgd", "adafactor"),
+        also={"adam": "adamw", "adam-8bit": "adamw-8bit"},
+    ),
+    optimizer_dtype=_DTYPE,
+    fused_optimizer=flag,
+    optimizer_in_backward=flag,
+    offload=_read_offload,
+    lora=_LORA,
+    flash_attention=flag,
+    compile=flag,
+    transformer_engine=flag,
+    loss=choice(
+        *("standard", "compiled", "chunked", "fused-native", "fused-te", "fused-linear"),
+        also={"liger": "fused-linear"},
+    ),
+    vocab_multiple=count(1 << 16),
+    moe_capacity=real(0.1, 64),
+    expandable_segments=flag,
+)
+_SPEC.point_to("parallelism", PARALLELISM)
