@@ -1,0 +1,133 @@
+"""Which replica answers the scheduler.
+
+    standby --lease acquired--> catching up --cache current--> leading
+       ^------------ lease lost, or cache gone stale -------------'
+
+The leader carries a pod label that the Service selects, so traffic follows the Lease.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from extender.kube.client import Api, CallFailed
+from extender.kube.lease import Lease
+from extender.kube.watch import list_all
+from extender.objects.meta import Object
+from extender.server.freshness import Freshness
+
+log = logging.getLogger(__name__)
+
+LEADER_LABEL = "xpu-extender.io/leader"
+LABEL_CHECK_SECONDS = 3.0
+RETRY_SECONDS = 0.3
+
+
+class Leadership:
+    """`on_change(leading)` is called before the first answer of a term, and after its last."""
+
+    def __init__(
+        self,
+        api: Api,
+        lease: Lease,
+        freshness: Freshness,
+        pod_name: str | None,
+        on_change: Callable[[bool], None],
+    ) -> None:
+        self._api = api
+        self._lease = lease
+        self._freshness = freshness
+        self._pod_name = pod_name
+        self._on_change = on_change
+        self._caught_up = False
+        self._changed = asyncio.Event()
+
+    @property
+    def leading(self) -> bool:
+        return self._caught_up and self._lease.held
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._pod_name:
+                tasks.create_task(self._keep_labels_true())
+            while True:
+                await self._lease.acquire(willing=lambda: self._freshness.problem() is None)
+                await self._serve_term()
+
+    async def resign(self, writes_settled: bool) -> None:
+        """Hand over, once `run` has been cancelled. With a write in doubt, the Lease runs out."""
+        if writes_settled:
+            await self._lease.release()
+        else:
+            self._lease.abandon()
+        if self._pod_name:
+            with suppress(CallFailed):
+                await self._label(self._pod_name, None)
+
+    async def _serve_term(self) -> None:
+        duties = [asyncio.create_task(self._lease.keep()), asyncio.create_task(self._lead())]
+        try:
+            ended, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
+            for duty in ended:
+                duty.result()
+            log.warning("standing by: %s", self._freshness.problem() or "the lease was lost")
+        finally:
+            for duty in duties:
+                duty.cancel()
+            self._lease.abandon()
+            self._set_caught_up(False)
+
+    async def _lead(self) -> None:
+        """Returns when the cache goes stale, as another replica may see the cluster better."""
+        while self._freshness.problem() is None:
+            if not self._caught_up:
+                try:
+                    await self._freshness.catch_up()
+                except CallFailed as error:
+                    log.warning("cannot catch up with the API server: %s", error)
+                else:
+                    self._set_caught_up(True)
+                    log.info("leading")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _set_caught_up(self, caught_up: bool) -> None:
+        if caught_up != self._caught_up:
+            self._caught_up = caught_up
+            self._on_change(caught_up)
+            self._changed.set()
+
+    async def _keep_labels_true(self) -> None:
+        # Checked again and again: a deposed leader's last patch can land after its successor's.
+        while True:
+            self._changed.clear()
+            wait_seconds = LABEL_CHECK_SECONDS
+            try:
+                await self._correct_labels()
+            except CallFailed as error:
+                log.warning("cannot set the leader's label: %s", error)
+                wait_seconds /= 3
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), wait_seconds)
+
+    async def _correct_labels(self) -> None:
+        assert self._pod_name
+        selector = {"labelSelector": f"{LEADER_LABEL}={self._lease.name}"}
+        pods = await list_all(self._api, self._pods_path, Object, selector)
+        labelled = {pod.metadata.name for pod in pods}
+        if self.leading != (self._pod_name in labelled):
+            await self._label(self._pod_name, self._lease.name if self.leading else None)
+        # A leader that crashed or froze cannot take its own label off.
+        for name in labelled - {self._pod_name}:
+            if self.leading:
+                await self._label(name, None)
+
+    async def _label(self, pod_name: str, value: str | None) -> None:
+        patch = msgspec.json.encode({"metadata": {"labels": {LEADER_LABEL: value}}})
+        await self._api.patch(f"{self._pods_path}/{pod_name}", patch, timeout_seconds=2)
+
+    @property
+    def _pods_path(self) -> str:
+        return f"/api/v1/namespaces/{self._lease.namespace}/pods"
