@@ -17,3 +17,43 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+async def shared_sandbox():
+    # Imported here, so that tests with no control plane do not pay for it.
+    from extender.sandbox.sandbox import open_sandbox
+
+    async with open_sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+async def sandbox(shared_sandbox):
+    """A real API server with no nodes or pods, and simulated kubelets. Emptied afterwards.
+
+    An earlier test's extender and kube-scheduler may still run: see `unscheduled`.
+    """
+    log = shared_sandbox.extender.process.log
+    log.touch()
+    start = log.stat().st_size
+    yield shared_sandbox
+    # pytest shows this when the test has failed.
+    print(log.read_bytes()[start:].decode(errors="replace"))
+    await shared_sandbox.reset()
+
+
+@pytest.fixture
+def unscheduled(sandbox):
+    """The sandbox with neither the extender nor kube-scheduler running."""
+    plane = sandbox.control_plane
+    plane.kill_all_but(plane.etcd, plane.apiserver)
+    return sandbox
+
+
+@pytest.fixture
+async def cluster(sandbox):
+    """The sandbox with both running as shipped. Whatever the test does must pass the audit."""
+    await sandbox.start_scheduling()
+    yield sandbox
+    assert await sandbox.audit() == []

@@ -1,0 +1,1 @@
+../../deploy/helm/files/kube-scheduler.yaml
