@@ -57,3 +57,14 @@ async def cluster(sandbox):
     await sandbox.start_scheduling()
     yield sandbox
     assert await sandbox.audit() == []
+
+
+@pytest.fixture
+async def proxy(sandbox):
+    """A faulty way to the API server. Give the extender `proxy.kubeconfig`."""
+    from extender.sandbox.proxy import open_proxy
+
+    plane = sandbox.control_plane
+    async with open_proxy(plane.ports.address(), plane.server_url, plane.certificate) as proxy:
+        proxy.kubeconfig = plane.write_kubeconfig("proxied", plane.token, proxy.url)
+        yield proxy
