@@ -9,8 +9,9 @@ A failed write is one of three things, and callers must tell them apart:
 Each has `definite`, true when the write is known not to have happened.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -80,6 +81,7 @@ class Api:
 
     def __init__(self, credentials: Credentials, guard: Guard | None = None) -> None:
         self._credentials = credentials
+        self._calls_under_way = 0
         self._calls = self._session(guard, MAX_CONNECTIONS)
         # A watch holds its connection for minutes and must never queue behind binds.
         self._streams = self._session(guard, limit=0)
@@ -92,6 +94,14 @@ class Api:
     def separate(self, guard: Guard | None = None) -> "Api":
         """The same identity on connections of its own, whose calls `guard` may forbid."""
         return Api(self._credentials, guard)
+
+    async def idle_within(self, seconds: float) -> bool:
+        """Whether every call under way ended in this time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._calls_under_way:
+                    await asyncio.sleep(0.005)
+        return not self._calls_under_way
 
     async def close(self) -> None:
         await self._calls.close()
@@ -158,10 +168,14 @@ class Api:
         content_type: str,
         timeout_seconds: float,
     ) -> bytes:
-        async with self._request(
-            self._calls, method, path, params, body, content_type, timeout_seconds
-        ) as response:
-            return await response.read()
+        self._calls_under_way += 1
+        try:
+            async with self._request(
+                self._calls, method, path, params, body, content_type, timeout_seconds
+            ) as response:
+                return await response.read()
+        finally:
+            self._calls_under_way -= 1
 
     @asynccontextmanager
     async def _request(

@@ -20,7 +20,6 @@ from extender.objects.meta import Meta, Object, Wire
 
 log = logging.getLogger(__name__)
 
-DURATION_SECONDS = 10
 # The rest of the duration lets writes that are already on their way land before a takeover.
 HELD_FRACTION = 0.7
 RENEW_FRACTION = 0.15
@@ -55,7 +54,7 @@ class Lease:
         namespace: str,
         name: str,
         identity: str,
-        duration_seconds: int = DURATION_SECONDS,
+        duration_seconds: int,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.namespace = namespace

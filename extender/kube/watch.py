@@ -133,6 +133,7 @@ class Watch(Generic[T]):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.path = path
+        self.resource = path.rpartition("/")[2]
         self.loaded = False
         self.absent = False
         self.error: CallFailed | None = None

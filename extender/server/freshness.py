@@ -6,24 +6,23 @@ from typing import Any
 
 from extender.kube.watch import Watch
 
-# Several watch windows, and time for an API server to restart and be listed again.
-MAX_AGE_SECONDS = 60
-
 
 class Freshness:
     def __init__(self, watches: Sequence[Watch[Any]], max_age_seconds: float) -> None:
         self._watches = watches
         self._max_age_seconds = max_age_seconds
 
+    def loaded(self) -> bool:
+        return all(watch.loaded for watch in self._watches)
+
     def problem(self) -> str | None:
         """Why the cache cannot be trusted, or None."""
         for watch in self._watches:
             if watch.loaded and watch.age_seconds <= self._max_age_seconds:
                 continue
-            resource = watch.path.rpartition("/")[2]
             state = "has lost track of" if watch.loaded else "is still loading"
             cause = f" ({watch.error})" if watch.error else ""
-            return f"xpu-extender {state} the cluster's {resource}{cause}"
+            return f"xpu-extender {state} the cluster's {watch.resource}{cause}"
         return None
 
     async def catch_up(self) -> None:
