@@ -100,9 +100,9 @@ class Model:
 
     def attention(self) -> tuple[Matrix, ...]:
         hidden, q_rank, kv_rank = self.hidden, self.q_lora_rank, self.kv_lora_rank
-        matrices = [Matrix("q", q_rank or hidden, self.query_width)]
+        matrices = [Matrix("q", hidden, q_rank or self.query_width)]
         if q_rank:
-            matrices.append(Matrix("q", hidden, q_rank))
+            matrices.append(Matrix("q", q_rank, self.query_width))
         if kv_rank:
             matrices.append(Matrix("k", hidden, kv_rank + self.rope_dim))
             matrices.append(Matrix("v", kv_rank, self.heads * self.head_dim + self.value_width))

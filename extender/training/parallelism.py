@@ -29,6 +29,8 @@ class Parallelism:
     vpp: int = 1
     """Chunks of layers on each pipeline rank; above 1 the schedule is interleaved."""
     schedule: Literal["1f1b", "gpipe"] = "1f1b"
+    order: Literal["tp-cp-dp-pp", "tp-cp-pp-dp"] = "tp-cp-dp-pp"
+    """How ranks are numbered, the fastest-varying axis first."""
     stage_layers: tuple[int, ...] | None = None
     """Layers on each pipeline rank. None: as the framework splits them."""
     sequence_parallel: bool = True
@@ -127,6 +129,7 @@ PARALLELISM = Section(
     shard=_DEGREE,
     vpp=count(MAX_STAGES),
     schedule=choice("1f1b", "gpipe", also={"afab": "gpipe"}),
+    order=choice("tp-cp-dp-pp", "tp-cp-pp-dp"),
     stage_layers=several(count(1024, least=0), MAX_STAGES),
     sequence_parallel=flag,
     cp_kind=choice(

@@ -75,13 +75,21 @@ _MODELS = (
     ),
     _model(
         *("trinity-large", 60, 3072, 12288, 48, 8),
-        vocab=200192, gated_attention=True, qk_norm="head", norms=4,
+        vocab=200192,
+        gated_attention=True,
+        qk_norm="head",
+        norms=4,
         **_experts(4, 256, 3072, shared=1, dense=6),
     ),
     _model(
         *("gpt-3-175b", 96, 12288, 49152, 96, 96),
-        vocab=50257, tied=True, positions=2048, dropout=0.1,
-        mlp="gelu", norm="layer", bias="all",
+        vocab=50257,
+        tied=True,
+        positions=2048,
+        dropout=0.1,
+        mlp="gelu",
+        norm="layer",
+        bias="all",
     ),
 )
 _SAME_SHAPE = {

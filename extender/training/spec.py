@@ -17,6 +17,7 @@ from extender.training.parallelism import MAX_DEVICES, PARALLELISM, Parallelism
 MAX_SPEC_BYTES = 64 * 1024
 
 Dtype = Literal["fp32", "bf16", "fp16"]
+DTYPE_BYTES = {"fp32": 4, "bf16": 2, "fp16": 2}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +27,12 @@ class Lora:
     dropout: float = 0.0
     quantize: Literal["none", "int8", "nf4"] = "none"
     """How the frozen linear layers are stored; nf4 is QLoRA."""
+
+    def adapters(self, names: tuple[str, ...]) -> list[str]:
+        """Those of the linear layers `names` that have an adapter. A fused `qkv` has one."""
+        if "qkv" in self.targets and names[0] in ("q", "k", "v"):
+            return [names[0]]
+        return [name for name in names if name in self.targets or "all" in self.targets]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,6 +110,29 @@ class Spec:
         if self.global_batch and (layout.dp or not self.grad_accum):
             return self.global_batch // (self.micro_batch * (layout.dp or 1))
         return self.grad_accum or layout.pp * min(layout.vpp, 2)
+
+    @property
+    def padded_vocab(self) -> int:
+        multiple = self.vocab_multiple * self.parallelism.tp
+        return -(-self.model.vocab // multiple) * multiple
+
+    @property
+    def routes_unevenly(self) -> bool:
+        """Whether the router decides how many tokens a device's experts get."""
+        return self.parallelism.ep > 1 and self.moe_capacity is None
+
+    @property
+    def casts_weights(self) -> bool:
+        """Whether autocast makes 16-bit copies of fp32 weights, layer by layer."""
+        mixed = self.param_dtype == "fp32" and self.precision != "fp32"
+        return mixed and self.parallelism.zero < 2
+
+    @property
+    def upcasts_frozen_weights(self) -> bool:
+        """PEFT readies a quantized model by making all else fp32, which sharding rules out."""
+        quantized = self.lora is not None and self.lora.quantize != "none"
+        peft = FRAMEWORKS[self.framework].layers.autocast
+        return quantized and peft and self.parallelism.zero < 3
 
     def sized(self, devices: int) -> "Spec":
         """This spec on a job of `devices`, which fills an open dp or must agree with dp."""

@@ -1,0 +1,24 @@
+"""What the analysis had to assume about a spec, in words for its author."""
+
+from extender.training.frameworks import FRAMEWORKS
+from extender.training.spec import Spec
+
+
+def cautions(spec: Spec) -> tuple[str, ...]:
+    model, layout = spec.model, spec.parallelism
+    found = []
+    if layout.dp is None and layout.zero:
+        found.append("dp is not known, so nothing is sharded over it; give parallelism.dp")
+    if layout.pp > 1 and not (spec.global_batch or spec.grad_accum):
+        found.append("neither globalBatch nor gradAccum is given, so the pipeline is taken as full")
+    even = FRAMEWORKS[spec.framework].stage_split == "even"
+    if even and not layout.stage_layers and model.layers % (layout.pp * layout.vpp):
+        found.append(
+            f"{model.layers} layers do not divide into {layout.pp * layout.vpp} pipeline chunks, so "
+            "the end stages are taken to hold fewer; give parallelism.stageLayers"
+        )
+    if spec.routes_unevenly:
+        found.append(
+            "experts are taken to be evenly loaded; without moeCapacity a busy device can need more"
+        )
+    return tuple(found)
