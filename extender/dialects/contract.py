@@ -17,6 +17,8 @@ class Want(Record):
     memory: int | None = None
     memory_percent: int | None = None
     cores: int | None = None
+    model: str = ""  # where a resource's name selects one
+    privileged: bool = False
 
 
 class Demand(Record, cache_hash=True):
@@ -29,6 +31,10 @@ class Demand(Record, cache_hash=True):
     except_ids: frozenset[str] = frozenset()
     spread_nodes: bool | None = None  # None: the pod did not say
     spread_devices: bool | None = None
+    distributed: bool = False  # the pod talks to others of its job over the device's own network
+
+    def option(self, key: str, default: str = "") -> str:
+        return next((value for name, value in self.options if name == key), default)
 
 
 class Grouping(IntEnum):
@@ -43,7 +49,7 @@ class Grouping(IntEnum):
 class Share(Record):
     """What a want takes of each device of one type."""
 
-    count: int  # after the plugin's rounding; the same for every type under one resource
+    count: int  # 0 books nothing: someone else allocates
     memory_mib: int  # in advertised units
     cores: int
     ai_cpus: int = 0
