@@ -4,9 +4,13 @@ Memory is counted in the plugin's own units, as advertised (MiB unless a factor 
 because that is what assignments are written in. `Hardware` converts to real bytes.
 """
 
+from typing import dataclass_transform
+
 import msgspec
 
 
+# Subclasses inherit `frozen`, but the type checker must be told.
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Record(msgspec.Struct, frozen=True, gc=False):
     """Immutable, so a reader can never change the cache through what it was given."""
 

@@ -108,8 +108,14 @@ class PodSpec(Wire):
         )
 
 
+class Condition(Wire):
+    type: str = ""
+    message: str = ""
+
+
 class PodStatus(Wire):
     phase: str = ""
+    conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
 

@@ -1,0 +1,119 @@
+"""Which of the nodes that fit is best.
+
+Recommendations count here and not in filter: a burst of pods must not pile onto one device, but
+nobody is refused for a bind that may never come.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from extender.cluster.cache import Cache
+from extender.cluster.ledger import ADVICE
+from extender.cluster.tables import BINDS, CPU, HOST_MEMORY, Array
+from extender.dialects.agent_report import Fabric
+from extender.scheduling.filter import rooms
+from extender.scheduling.fit import Room, eligible, fits, per_row
+from extender.scheduling.packing import Packing, spare_share
+from extender.scheduling.request import Request
+
+MAX_SCORE = 10
+# Binds on one node take turns. This many get through well inside the scheduler's timeout.
+QUEUE_LIMIT = 8
+
+# A node's tier outweighs any cost.
+GOOD, DOUBTFUL, CROWDED = range(3)
+_TOP_OF_TIER = np.array([MAX_SCORE - 1, 4, 0], np.int8)
+_SPAN_OF_TIER = np.array([4, 3, 0], np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """For each of some nodes."""
+
+    tiers: Array
+    """GOOD; DOUBTFUL: tight, slow or queued; CROWDED: no room once recommendations are counted."""
+    costs: Array
+    """From 0 to 1."""
+
+    @property
+    def keys(self) -> Array:
+        """Lower is better."""
+        return np.asarray(self.costs + 2 * self.tiers)
+
+    def scores(self) -> Array:
+        """Only the best node gets the top score, so that we know where the pod is going."""
+        steps = np.rint(self.costs * _SPAN_OF_TIER.take(self.tiers)).astype(np.int8)
+        scores: Array = _TOP_OF_TIER.take(self.tiers) - steps
+        best = self.keys.argmin()
+        if self.tiers[best] != CROWDED:
+            scores[best] = MAX_SCORE if self.tiers[best] == GOOD else scores[best] + 1
+        return scores
+
+    def tier_scores(self) -> Array:
+        """Equal within a tier, which leaves the choice to the pod's own preferences."""
+        return _TOP_OF_TIER.take(self.tiers)
+
+
+def rank(cache: Cache, packing: Packing, request: Request, hosts: Array) -> Ranking:
+    cache.settle()
+    table = cache.hosts
+    everywhere = slice(table.size)
+    host_free = table.free_for(ADVICE, everywhere)
+    costs = np.zeros(table.size, np.float32)
+    served = np.zeros(table.size, np.int8)
+    doubtful = table.slow[everywhere].copy()
+    queued = np.zeros(table.size, np.int64)
+    for demand in request.demands:
+        for room in rooms(cache, request, demand, hosts):
+            fitting, cost, doubts = _rank_room(packing, request, room, host_free)
+            served[room.hosts] += fitting & (room.table.problem[room.rows] == 0)
+            costs[room.hosts] += cost
+            doubtful[room.hosts[doubts]] = True
+            if room.table.kind.steered and cache.dialects[room.table.kind.dialect].lock_key:
+                backlog = table.jammed[everywhere] * 4 * QUEUE_LIMIT - host_free[BINDS]
+                queued[room.hosts] = backlog.take(room.hosts)
+    if request.job_pods != 1:
+        doubtful |= table.fabric[everywhere] >= Fabric.DEGRADED
+    crowded = (
+        (served < len(request.demands))
+        | (host_free[CPU] < request.cpu_milli)
+        | (host_free[HOST_MEMORY] < request.host_bytes)
+    ).take(hosts)
+    queued = queued.take(hosts)
+    waits = queued >= QUEUE_LIMIT
+    tiers = np.maximum(doubtful.take(hosts) | waits, crowded * np.int8(CROWDED))
+    costs = _from_0_to_1(costs.take(hosts), ~crowded)
+    if waits.any():
+        costs = _from_0_to_1(costs + queued * waits, ~crowded)
+    return Ranking(tiers, costs)
+
+
+def _rank_room(
+    packing: Packing, request: Request, room: Room, host_free: Array
+) -> tuple[Array, Array, Array]:
+    """For each row: whether the pod fits, at what cost, and whether its memory is in doubt."""
+    free = room.free(ADVICE)
+    fitting = fits(room, free, room.open)
+    ask = max(room.asks, key=lambda ask: (ask.want.lifetime, ask.want.count))
+    ok = eligible(room, ask, None if room.table.kind.counted else free, room.open)
+    if room.demand.spread_nodes is None:
+        by_device = packing.costs(request, room, ask, free, host_free.take(room.hosts, axis=1))
+        cost = np.where(ok, by_device, np.float32(np.inf)).min(axis=0)
+    else:
+        spare = spare_share(room, free).sum(axis=0) / np.maximum(per_row(room.open), 1)
+        cost = -spare if room.demand.spread_nodes else spare
+    doubts = np.zeros(len(fitting), bool)
+    if ask.doubtful.any():
+        doubts = per_row(ok & ~ask.doubtful.take(room.type)) < np.minimum(
+            room.count(ask), per_row(ok)
+        )
+    return fitting, np.where(fitting & ok.any(axis=0), cost, 0), doubts
+
+
+def _from_0_to_1(costs: Array, counted: Array) -> Array:
+    real = costs[counted]
+    if not len(real):
+        return np.zeros_like(costs)
+    low, high = real.min(), real.max()
+    return np.asarray(np.clip((costs - low) / (high - low or 1), 0, 1))

@@ -1,0 +1,108 @@
+"""The pods that wait for devices, and why."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from extender.cluster.cache import Cache
+from extender.cluster.tables import Array
+from extender.cluster.tenant import pod_view
+from extender.cluster.views import WaitingView
+from extender.dialects.contract import Demand
+from extender.errors import BadInput
+from extender.objects.pod import Pod
+from extender.scheduling.reasons import Reason
+from extender.scheduling.request import Request, running_devices
+from extender.workloads.membership import Membership, membership
+from extender.workloads.training import TRAINING
+
+# A filter call can outrun the watch. A pod that has not shown by then was deleted before it.
+_UNSEEN_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class Refused:
+    """A pod that we turned away from every node offered."""
+
+    request: Request
+    offered: bytes
+    """One bit for each host row."""
+    gains: int
+    """The cluster's count of gains when the pod was last judged."""
+
+    @property
+    def hosts(self) -> Array:
+        return np.flatnonzero(np.unpackbits(np.frombuffer(self.offered, np.uint8)))
+
+
+class Waitlist:
+    def __init__(self, cache: Cache) -> None:
+        self.views: dict[str, WaitingView] = {}
+        self.refused: dict[str, Refused] = {}
+        self._cache = cache
+        self._unseen_since: dict[str, float] = {}
+        cache.on_pending.append(self._pod_changed)
+
+    @property
+    def gains(self) -> int:
+        return self._cache.gains + self._cache.ledger.releases
+
+    def refuse(
+        self, pod: Pod, request: Request | None, hosts: Array, why: Iterable[tuple[Reason, int]]
+    ) -> None:
+        """`request` is None for a pod that cannot be read: no change in the cluster will help."""
+        uid = pod.metadata.uid
+        texts = tuple((reason.text, nodes) for reason, nodes in why)
+        if request is None:
+            self._show(pod, (), membership(pod), texts)
+        else:
+            self._show(pod, request.demands, request.member, texts)
+            offered = np.zeros(self._cache.hosts.size, bool)
+            offered[hosts] = True
+            self.refused[uid] = Refused(request, np.packbits(offered).tobytes(), self.gains)
+        if uid not in self._cache.pending:
+            self._unseen_since[uid] = self._cache.clock()
+
+    def remove(self, uid: str) -> None:
+        self.views.pop(uid, None)
+        self.refused.pop(uid, None)
+
+    def tick(self) -> None:
+        long_ago = self._cache.clock() - _UNSEEN_SECONDS
+        for uid in [uid for uid, since in self._unseen_since.items() if since <= long_ago]:
+            del self._unseen_since[uid]
+            if uid not in self._cache.pending:
+                self.remove(uid)
+
+    def _pod_changed(self, uid: str) -> None:
+        pod = self._cache.pending.get(uid)
+        if pod is None:
+            self.remove(uid)
+            return
+        # kube-scheduler does not call us when its own filters leave no node, but it says why.
+        said = next(
+            (each.message for each in pod.status.conditions if each.type == "PodScheduled"), ""
+        )
+        shown = self.views.get(uid)
+        if not said or (shown and any(nodes and text in said for text, nodes in shown.reasons)):
+            return
+        try:
+            demands = self._cache.dialects.demands(pod)
+        except BadInput:
+            return
+        if demands:
+            self._show(pod, demands, membership(pod), ((said, 0),))
+
+    def _show(
+        self,
+        pod: Pod,
+        demands: tuple[Demand, ...],
+        member: Membership | None,
+        texts: tuple[tuple[str, int], ...],
+    ) -> None:
+        uid = pod.metadata.uid
+        spec = pod.metadata.annotations.get(TRAINING, "")
+        view = pod_view(pod.key, uid, running_devices(demands), member, spec, ())
+        since = self.views[uid].since if uid in self.views else self._cache.wall()
+        self.views[uid] = WaitingView(view, since, texts)

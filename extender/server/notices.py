@@ -1,0 +1,100 @@
+"""What a pod's owner is told in events, beyond the scheduler's own reasons."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+from extender.errors import BadInput, Unavailable
+from extender.hardware.catalogue import Accelerator
+from extender.kube.events import Events, ObjectRef
+from extender.objects.pod import Pod
+from extender.scheduling.ask import MemoryFinding
+from extender.scheduling.request import Request
+from extender.server.metrics import Metrics
+from extender.training.search import best_suggestion
+from extender.training.spec import Spec
+from extender.training.verdict import Verdict
+
+log = logging.getLogger(__name__)
+
+# Beyond this, a flood of distinct specs would only keep the worker from other work.
+MAX_SEARCHES_AT_ONCE = 16
+
+_EVENT_REASONS = {
+    None: "MemoryUnchecked",
+    Verdict.TIGHT: "MemoryTight",
+    Verdict.EXCEEDS: "MemoryExceeded",
+}
+
+
+class Notices:
+    def __init__(
+        self, events: Events, metrics: Metrics, run: Callable[..., Awaitable[Any]]
+    ) -> None:
+        """`run(function, *args)` calls a function in the worker process."""
+        self._events = events
+        self._metrics = metrics
+        self._run = run
+        self._searches: set[asyncio.Task[str]] = set()
+        self._search = lru_cache(maxsize=256)(self._start_search)
+
+    def placed(self, request: Request, findings: Iterable[MemoryFinding]) -> None:
+        """The pod has been given a node. Warn if its memory there is in doubt."""
+        if request.warning:
+            self.warn(request.pod, _EVENT_REASONS[None], request.warning)
+        for finding in findings:
+            self._count(request, finding)
+            if finding.verdict is not Verdict.FITS:
+                self.warn(request.pod, _EVENT_REASONS[finding.verdict], _worded(request, finding))
+            if finding.verdict is Verdict.EXCEEDS:
+                self._suggest(request, finding)
+
+    def refused(self, request: Request, roomiest: MemoryFinding) -> None:
+        """No type of device is large enough. Say what would fit, once the search has run."""
+        self._count(request, roomiest)
+        self._suggest(request, roomiest)
+
+    def warn(self, pod: Pod, reason: str, message: str) -> None:
+        meta = pod.metadata
+        self._events.warn(ObjectRef("Pod", meta.namespace, meta.name, meta.uid), reason, message)
+
+    def _count(self, request: Request, finding: MemoryFinding) -> None:
+        enforced = request.check is not None and request.check.enforced
+        self._metrics.count_memory(finding.verdict or "UNCHECKED", enforced)
+
+    def _suggest(self, request: Request, finding: MemoryFinding) -> None:
+        if request.check and len(self._searches) < MAX_SEARCHES_AT_ONCE:
+            spec = request.check.training.spec
+            search = self._search(spec, finding.accelerator, finding.usable_bytes)
+            search.add_done_callback(partial(self._suggested, request.pod, finding))
+
+    def _start_search(
+        self, spec: Spec, accelerator: Accelerator | None, usable_bytes: int
+    ) -> asyncio.Task[str]:
+        async def search() -> str:
+            try:
+                return str(await self._run(best_suggestion, spec, accelerator, usable_bytes))
+            except (BadInput, Unavailable) as error:
+                log.warning("the layout search failed: %s", error)
+                self._search.cache_clear()
+                return ""
+
+        task = asyncio.create_task(search())
+        self._searches.add(task)
+        task.add_done_callback(self._searches.discard)
+        return task
+
+    def _suggested(self, pod: Pod, finding: MemoryFinding, search: asyncio.Task[str]) -> None:
+        if not search.cancelled() and search.result():
+            self.warn(pod, "WhatWouldFit", f"{finding.text}; {search.result()}")
+
+
+def _worded(request: Request, finding: MemoryFinding) -> str:
+    notes = []
+    if request.check and request.check.training.inferred:
+        notes.append("read from the command line")
+    if request.check and request.check.training.missing:
+        notes.append(f"not found: {', '.join(request.check.training.missing)}")
+    return f"{finding.text} ({'; '.join(notes)})" if notes else finding.text
