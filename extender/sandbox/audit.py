@@ -10,7 +10,7 @@ from extender.objects.pod import Lifetime, Pod, peak
 from extender.objects.quantity import amount
 from extender.sandbox.records import Chip, registered_chips, split_slots
 
-_LOCKS = ("hami.io/mutex.lock", "vnpu/mutex.lock", "vxpu")
+LOCKS = ("hami.io/mutex.lock", "vnpu/mutex.lock", "vxpu")
 _HAMI_ASSIGNMENT = re.compile(r"hami\.io/.+-devices-allocated")
 _FUYAO_ASSIGNMENT = re.compile(r"huawei\.com/v[ng]pu-ids-new")
 _TEMPLATE_CORES = re.compile(r"vir(\d+)")
@@ -43,7 +43,7 @@ def held_locks(nodes: Iterable[Node]) -> dict[str, str]:
         node.metadata.name: value
         for node in nodes
         for key, value in node.metadata.annotations.items()
-        if key in _LOCKS
+        if key in LOCKS
     }
 
 

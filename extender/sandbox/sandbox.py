@@ -12,7 +12,7 @@ from extender.kube.client import Api, ApiError
 from extender.kube.watch import list_all
 from extender.objects.node import Node
 from extender.objects.pod import Pod
-from extender.sandbox.audit import held_locks, over_capacity
+from extender.sandbox.audit import LOCKS, held_locks, over_capacity
 from extender.sandbox.control_plane import ControlPlane, scheduler_configuration
 from extender.sandbox.kubelets import Kubelets
 from extender.sandbox.manifests import (
@@ -21,6 +21,7 @@ from extender.sandbox.manifests import (
     collection_path,
     eventually,
     in_parallel,
+    node_path,
     pod_path,
 )
 from extender.sandbox.nodes import Manifest
@@ -149,6 +150,11 @@ class Sandbox(Manifests):
     async def locks(self) -> dict[str, str]:
         """The device plugins' locks that are held now, by node."""
         return held_locks(await list_all(self.api, "/api/v1/nodes", Node))
+
+    async def break_locks(self) -> None:
+        """Remove the locks that a killed scheduler left."""
+        for name in await self.locks():
+            await self.annotate(node_path(name), dict.fromkeys(LOCKS))
 
     async def reset(self) -> None:
         """Empty the cluster, and end every process but those that run as shipped."""

@@ -1,12 +1,10 @@
 """The demo's cluster and jobs."""
 
-from typing import Any
-
 from extender.sandbox import nodes
 from extender.sandbox.nodes import Manifest
 from extender.sandbox.pods import Limits, indexed_job
 
-_TRAINER = {"cpu": 96, "memory": "768Gi"}
+_TRAINER: Limits = {"cpu": 96, "memory": "768Gi"}
 
 
 def cluster() -> list[Manifest]:
@@ -109,5 +107,6 @@ def _training(name: str, pods: int, resource: str, *spec_lines: str) -> Manifest
     return indexed_job(name, pods, {resource: 8, **_TRAINER}, training=spec)
 
 
-def _job(name: str, pods: int, limits: Limits, **options: Any) -> Manifest:
-    return indexed_job(name, pods, {"cpu": 4, "memory": "32Gi", **limits}, **options)
+def _job(name: str, pods: int, limits: Limits) -> Manifest:
+    host: Limits = {"cpu": 4, "memory": "32Gi"}
+    return indexed_job(name, pods, {**host, **limits})
