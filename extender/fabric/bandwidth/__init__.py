@@ -1,0 +1,1 @@
+"""Measured bandwidth: profiles and benchmark logs in, tables and findings out."""
