@@ -157,10 +157,12 @@ class Layouts:
             return None
 
     def split_changes(self, split: Split) -> int:
-        """How many degrees a user must change. dp follows from them, and so may etp."""
+        """How many keys a user must change. dp follows from the others, and so may etp."""
         own = self._split
         follows = split.etp == (self._spec.parallelism.etp or split.tp)
-        return sum(new != old for new, old in zip(split[:4], own[:4], strict=True)) + (not follows)
+        uneven = split.pp != own.pp and self._spec.model.layers % split.pp > 0
+        degrees = sum(new != old for new, old in zip(split[:4], own[:4], strict=True))
+        return degrees + (not follows) + uneven
 
     def setting_changes(self, setting: Setting) -> int:
         return sum(new != old for new, old in zip(setting, self._setting, strict=True))

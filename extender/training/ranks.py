@@ -43,9 +43,7 @@ class Ranks:
         self._per_stage = tp * layout.cp * (layout.dp or 1)
         self.world = self._per_stage * layout.pp
         # Consecutive ranks that share a stage.
-        self._run = (
-            tp * layout.cp if getattr(layout, "order", "") == "tp-cp-pp-dp" else self._per_stage
-        )
+        self._run = tp * layout.cp if layout.order == "tp-cp-pp-dp" else self._per_stage
         etp = layout.expert_tp if spec.model.experts else 1
         copies = max(self._per_stage // (etp * layout.ep), 1) if spec.model.experts else 1
         expert_shards = gcd(layout.expert_shard_degree, copies)

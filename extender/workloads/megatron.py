@@ -201,7 +201,7 @@ def _parallelism(flags: _Flags, layers: int) -> dict[str, Any]:
         "zero": zero,
         "sequenceParallel": flags.has("--sequence-parallel"),
         "cpKind": flags.word("--cp-comm-type", "p2p"),
-        # "order": "tp-cp-pp-dp" if flags.has("--use-tp-pp-dp-mapping") else None,
+        "order": "tp-cp-pp-dp" if flags.has("--use-tp-pp-dp-mapping") else None,
         "reshardAfterForward": False
         if flags.has("--torch-fsdp2-no-reshard-after-forward")
         else None,

@@ -1,7 +1,7 @@
 """The pod templates in a workload's own object, and how many pods each makes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -100,7 +100,7 @@ def templates_of(kind: str, spec: object) -> list[Template]:
     return sorted(templates, key=lambda template: template.role not in _LEADING_ROLES)
 
 
-def device_roles(templates: list[Template]) -> tuple[Role, ...]:
+def device_roles(templates: Sequence[Template]) -> tuple[Role, ...]:
     """Empty where the workload does not fix the job's size."""
     holders = [each for each in templates if each.holds_devices and each.pods > 0]
     if not all(each.together for each in holders) or sum(each.pods for each in holders) > MAX_PODS:
