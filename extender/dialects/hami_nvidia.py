@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from extender.dialects import hami, sizing
 from extender.dialects.contract import Assignment, Choice, Demand, Grouping, Refusal, Share, Want
-from extender.dialects.plugin import as_offered, with_options
+from extender.dialects.plugin import advertised, as_offered, supply, with_options
 from extender.dialects.records import (
     FALSE,
     MAX_NUMBER,
@@ -29,6 +29,9 @@ from extender.objects.pod import Pod
 from extender.units import MIB
 
 REGISTER = "hami.io/node-nvidia-register"
+HANDSHAKE = "hami.io/node-handshake"
+SCORES = "hami.io/node-nvidia-score"
+MOST_GPUS = 16  # on one real server
 MODE = "nvidia.com/vgpu-mode"
 KEYS = hami.assignment_keys("vgpu")
 
@@ -60,13 +63,15 @@ class HamiNvidia(hami.Hami):
         annotations = node.metadata.annotations
         text = annotations.get(REGISTER)
         if text is None:
+            if _counts_slots(node, self._blank.resource):
+                yield replace(self._blank, problem=f"HAMi's plugin is there, but not {REGISTER}")
             return
         settings = self._settings
         scaling = settings.memory_scaling_by_node.get(node.metadata.name, settings.memory_scaling)
-        scores = annotations.get("hami.io/node-nvidia-score", "")
+        scores = annotations.get(SCORES, "")
         inventory = registered(self._blank, REGISTER, _fill, text, scores, scaling)
         # The plugins that register in JSON (v2.8 on) never touch the handshake.
-        yield as_offered(inventory, node, "" if _is_json(text) else "hami.io/node-handshake")
+        yield as_offered(inventory, node, "" if _is_json(text) else HANDSHAKE)
 
     def wishes(self, pod: Pod, demand: Demand) -> Demand:
         annotations = pod.metadata.annotations
@@ -132,6 +137,15 @@ class HamiNvidia(hami.Hami):
 
     def _takes_all(self, cores: int) -> bool:
         return cores >= 100 and self._settings.core_scaling == 1
+
+
+def _counts_slots(node: Node, resource: str) -> bool:
+    """Whether HAMi's slots are advertised, which would pass for that many stock devices."""
+    if node.metadata.annotations.keys().isdisjoint((HANDSHAKE, SCORES, hami.Hami.lock_key)):
+        return False
+    labels = node.metadata.labels
+    stock = advertised(labels, "nvidia.com/gpu.count") or MOST_GPUS
+    return supply(node, resource)[0] > stock * (advertised(labels, "nvidia.com/gpu.replicas") or 1)
 
 
 def _is_json(text: str) -> bool:

@@ -1,7 +1,7 @@
 """What the registry asks of each dialect, beyond what the scheduler does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,7 +53,7 @@ def with_options(demand: Demand, options: dict[str, str]) -> Demand:
     return replace(demand, options=demand.options + stated) if stated else demand
 
 
-def advertised(quantities: dict[str, Quantity], resource: str) -> int:
+def advertised(quantities: Mapping[str, Quantity], resource: str) -> int:
     """0 where there is no amount that can be read."""
     try:
         return amount(quantities.get(resource, 0))

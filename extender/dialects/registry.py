@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from extender.dialects import stock
 from extender.dialects.contract import Demand, Dialect, Holding
 from extender.dialects.cordons import cordoned, with_cordons
 from extender.dialects.dra import Dra
-from extender.dialects.feed import Feed
 from extender.dialects.hami_ascend import HamiAscend
 from extender.dialects.hami_nvidia import HamiNvidia
 from extender.dialects.mindcluster import MindCluster
@@ -20,7 +18,6 @@ from extender.dialects.settings import DialectSettings
 from extender.dialects.volcano_vgpu import VolcanoVgpu
 from extender.errors import BadInput
 from extender.hardware.device import Inventory
-from extender.objects.meta import Object
 from extender.objects.node import Node
 from extender.objects.pod import Lifetime, Pod, Resources, peak
 
@@ -71,6 +68,10 @@ class Dialects:
     def __getitem__(self, name: str) -> Dialect:
         return self._plugins[name]
 
+    def serving(self, resource: str) -> Dialect | None:
+        """The dialect that reads a count resource's slices, for when no node is at hand."""
+        return next(iter(self._serving.get(resource, ())), None)
+
     def inventories(self, node: Node) -> tuple[Inventory, ...]:
         """At most one for each resource. Damage gives one with a `problem`."""
         by_resource: dict[str, Inventory] = {}
@@ -114,16 +115,6 @@ class Dialects:
             return ()
         held = (self._holding(pod, names) for names in self._asked(extended))
         return tuple(holding for holding in held if holding)
-
-    def observe(self, watch: Feed[Any, Any], obj: Object) -> Iterable[str] | None:
-        """The nodes whose inventories must be read again; None for all."""
-        return watch.put(obj)
-
-    def forget(self, watch: Feed[Any, Any], uid: str) -> Iterable[str] | None:
-        return watch.drop(uid)
-
-    def known(self, watch: Feed[Any, Any]) -> list[str]:
-        return watch.uids()
 
     def _asked(self, resources: Sequence[str]) -> list[Names]:
         asked: dict[str, Names] = {}
