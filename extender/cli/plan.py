@@ -42,7 +42,7 @@ def command(
 
     if device and source.given and not source.server:
         raise BadInput("give --device or a cluster, not both")
-    request = PlanRequest(text=_read(file), device=device, devices=devices)
+    request = PlanRequest(text=_read(file), device=device or "", devices=devices or 0)
     if device and not source.given:
         from extender.api.plan import plan
 

@@ -47,8 +47,8 @@ def _print_job(reply: pb.PlanResponse) -> None:
     pods = f" in {reply.pods} pods" if reply.pods > 1 else ""
     experts = f", ep {layout.ep}" if layout.ep > 1 else ""
     print_line(
-        f"{layout.devices} device{'s' * (layout.devices > 1)}{pods}: tp {layout.tp} x pp {layout.pp}"
-        f" x cp {layout.cp} x dp {layout.dp}{experts}, zero {layout.zero}"
+        f"{layout.devices} device{'s' * (layout.devices > 1)}{pods}: "
+        f"tp {layout.tp} x pp {layout.pp} x cp {layout.cp} x dp {layout.dp}{experts}, zero {layout.zero}"
     )
     print_line(
         f"seqLen {layout.seq_len}, microBatch {layout.micro_batch}, "

@@ -76,6 +76,14 @@ def why_not_judged(pod: Pod, devices: int, job_pods: int = 0) -> str:
     return ""
 
 
+def annotated_job(text: str, devices: int, pods: int) -> PodTraining:
+    """For a caller with the annotation but no pod. `pods` is 0 when unknown."""
+    job = _job(text, max(devices, 1), pods, True)
+    if isinstance(job, str):
+        raise BadInput(job)
+    return job
+
+
 def smallest_job(spec: Spec, devices_per_pod: int) -> Spec:
     """A spec with an open dp, on the fewest whole pods that its other degrees allow."""
     layout = spec.parallelism
@@ -86,14 +94,12 @@ def smallest_job(spec: Spec, devices_per_pod: int) -> Spec:
 
 
 def _training(pod: Pod, devices: int, job_pods: int, worst_stage: bool) -> PodTraining | str | None:
-    source: str | CommandLine | None = pod.metadata.annotations.get(TRAINING)
-    if source is None:
-        try:
-            source = megatron_command(pod)
-        except BadInput as error:
-            return str(error)
-    elif len(source) > MAX_SPEC_BYTES:
-        source = source[: MAX_SPEC_BYTES + 1]  # refused all the same, and cheaper to remember
+    text = pod.metadata.annotations.get(TRAINING)
+    try:
+        # Text past the limit is refused all the same when cut, and is cheaper to remember.
+        source = megatron_command(pod) if text is None else text[: MAX_SPEC_BYTES + 1]
+    except BadInput as error:
+        return str(error)
     if source is None or devices < 1:
         return None
     member = membership(pod)
