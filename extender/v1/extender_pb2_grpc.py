@@ -3,8 +3,11 @@
 import grpc
 import warnings
 
+from extender.v1 import bandwidth_pb2 as extender_dot_v1_dot_bandwidth__pb2
 from extender.v1 import nodes_pb2 as extender_dot_v1_dot_nodes__pb2
+from extender.v1 import plan_pb2 as extender_dot_v1_dot_plan__pb2
 from extender.v1 import pools_pb2 as extender_dot_v1_dot_pools__pb2
+from extender.v1 import scene_pb2 as extender_dot_v1_dot_scene__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -51,6 +54,46 @@ class ExtenderServiceStub:
                 request_serializer=extender_dot_v1_dot_pools__pb2.ValidatePoolRequest.SerializeToString,
                 response_deserializer=extender_dot_v1_dot_pools__pb2.ValidatePoolResponse.FromString,
                 _registered_method=True)
+        self.Plan = channel.unary_unary(
+                '/extender.v1.ExtenderService/Plan',
+                request_serializer=extender_dot_v1_dot_plan__pb2.PlanRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_plan__pb2.PlanResponse.FromString,
+                _registered_method=True)
+        self.ListPresets = channel.unary_unary(
+                '/extender.v1.ExtenderService/ListPresets',
+                request_serializer=extender_dot_v1_dot_plan__pb2.ListPresetsRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_plan__pb2.ListPresetsResponse.FromString,
+                _registered_method=True)
+        self.GetScene = channel.unary_unary(
+                '/extender.v1.ExtenderService/GetScene',
+                request_serializer=extender_dot_v1_dot_scene__pb2.GetSceneRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_scene__pb2.GetSceneResponse.FromString,
+                _registered_method=True)
+        self.WatchScene = channel.unary_stream(
+                '/extender.v1.ExtenderService/WatchScene',
+                request_serializer=extender_dot_v1_dot_scene__pb2.WatchSceneRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_scene__pb2.WatchSceneResponse.FromString,
+                _registered_method=True)
+        self.DescribeTarget = channel.unary_unary(
+                '/extender.v1.ExtenderService/DescribeTarget',
+                request_serializer=extender_dot_v1_dot_scene__pb2.DescribeTargetRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_scene__pb2.DescribeTargetResponse.FromString,
+                _registered_method=True)
+        self.ListScenarios = channel.unary_unary(
+                '/extender.v1.ExtenderService/ListScenarios',
+                request_serializer=extender_dot_v1_dot_scene__pb2.ListScenariosRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_scene__pb2.ListScenariosResponse.FromString,
+                _registered_method=True)
+        self.ListPending = channel.unary_unary(
+                '/extender.v1.ExtenderService/ListPending',
+                request_serializer=extender_dot_v1_dot_scene__pb2.ListPendingRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_scene__pb2.ListPendingResponse.FromString,
+                _registered_method=True)
+        self.AnalyzeBandwidth = channel.unary_unary(
+                '/extender.v1.ExtenderService/AnalyzeBandwidth',
+                request_serializer=extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthResponse.FromString,
+                _registered_method=True)
 
 
 class ExtenderServiceServicer:
@@ -78,6 +121,62 @@ class ExtenderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Plan(self, request, context):
+        """Will a job fit, on which devices, and what would?
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPresets(self, request, context):
+        """The models and accelerators that a plan can name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetScene(self, request, context):
+        """Racks, nodes, devices and a job's links, from the cluster or a scenario.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchScene(self, request, context):
+        """The cluster's scene, then its changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeTarget(self, request, context):
+        """The details of one rack, node, device or link in a scene.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListScenarios(self, request, context):
+        """The built-in scenarios.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPending(self, request, context):
+        """The jobs that wait, and why.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnalyzeBandwidth(self, request, context):
+        """Bandwidth, slow links and slow ranks, from profiler output or benchmark logs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ExtenderServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +194,46 @@ def add_ExtenderServiceServicer_to_server(servicer, server):
                     servicer.ValidatePool,
                     request_deserializer=extender_dot_v1_dot_pools__pb2.ValidatePoolRequest.FromString,
                     response_serializer=extender_dot_v1_dot_pools__pb2.ValidatePoolResponse.SerializeToString,
+            ),
+            'Plan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Plan,
+                    request_deserializer=extender_dot_v1_dot_plan__pb2.PlanRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_plan__pb2.PlanResponse.SerializeToString,
+            ),
+            'ListPresets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPresets,
+                    request_deserializer=extender_dot_v1_dot_plan__pb2.ListPresetsRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_plan__pb2.ListPresetsResponse.SerializeToString,
+            ),
+            'GetScene': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetScene,
+                    request_deserializer=extender_dot_v1_dot_scene__pb2.GetSceneRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_scene__pb2.GetSceneResponse.SerializeToString,
+            ),
+            'WatchScene': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchScene,
+                    request_deserializer=extender_dot_v1_dot_scene__pb2.WatchSceneRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_scene__pb2.WatchSceneResponse.SerializeToString,
+            ),
+            'DescribeTarget': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeTarget,
+                    request_deserializer=extender_dot_v1_dot_scene__pb2.DescribeTargetRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_scene__pb2.DescribeTargetResponse.SerializeToString,
+            ),
+            'ListScenarios': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListScenarios,
+                    request_deserializer=extender_dot_v1_dot_scene__pb2.ListScenariosRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_scene__pb2.ListScenariosResponse.SerializeToString,
+            ),
+            'ListPending': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPending,
+                    request_deserializer=extender_dot_v1_dot_scene__pb2.ListPendingRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_scene__pb2.ListPendingResponse.SerializeToString,
+            ),
+            'AnalyzeBandwidth': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnalyzeBandwidth,
+                    request_deserializer=extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,6 +318,222 @@ class ExtenderService:
             '/extender.v1.ExtenderService/ValidatePool',
             extender_dot_v1_dot_pools__pb2.ValidatePoolRequest.SerializeToString,
             extender_dot_v1_dot_pools__pb2.ValidatePoolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Plan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/Plan',
+            extender_dot_v1_dot_plan__pb2.PlanRequest.SerializeToString,
+            extender_dot_v1_dot_plan__pb2.PlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPresets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/ListPresets',
+            extender_dot_v1_dot_plan__pb2.ListPresetsRequest.SerializeToString,
+            extender_dot_v1_dot_plan__pb2.ListPresetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetScene(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/GetScene',
+            extender_dot_v1_dot_scene__pb2.GetSceneRequest.SerializeToString,
+            extender_dot_v1_dot_scene__pb2.GetSceneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchScene(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/extender.v1.ExtenderService/WatchScene',
+            extender_dot_v1_dot_scene__pb2.WatchSceneRequest.SerializeToString,
+            extender_dot_v1_dot_scene__pb2.WatchSceneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeTarget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/DescribeTarget',
+            extender_dot_v1_dot_scene__pb2.DescribeTargetRequest.SerializeToString,
+            extender_dot_v1_dot_scene__pb2.DescribeTargetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListScenarios(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/ListScenarios',
+            extender_dot_v1_dot_scene__pb2.ListScenariosRequest.SerializeToString,
+            extender_dot_v1_dot_scene__pb2.ListScenariosResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPending(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/ListPending',
+            extender_dot_v1_dot_scene__pb2.ListPendingRequest.SerializeToString,
+            extender_dot_v1_dot_scene__pb2.ListPendingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnalyzeBandwidth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/AnalyzeBandwidth',
+            extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthRequest.SerializeToString,
+            extender_dot_v1_dot_bandwidth__pb2.AnalyzeBandwidthResponse.FromString,
             options,
             channel_credentials,
             insecure,
