@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 class LocalApi:
     def __init__(self, cache: Cache, settings: Settings) -> None:
-        self.scheduler = Scheduler(cache, settings.scheduling)
+        self.scheduler = Scheduler(cache, settings)
         self.settings = settings
 
     async def call(self, method: Method, request: Message) -> Message:

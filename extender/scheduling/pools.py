@@ -24,7 +24,7 @@ MEMORY_GAP_PERCENT = 20
 _NAMED = 20
 
 
-class Finding(Record, frozen=True):
+class Finding(Record):
     check: str
     severity: Severity
     message: str

@@ -21,12 +21,12 @@ _OTHER_RESOURCES = {
 _MAKERS = {maker.lower(): maker for maker in (_GPU_RESOURCES | _OTHER_RESOURCES).values()}
 
 
-class Accelerators(Record, frozen=True):
+class Accelerators(Record):
     count: int = 0
     maker: str = ""
 
 
-class Member(Record, frozen=True, kw_only=True):
+class Member(Record, kw_only=True):
     name: str
     vcpus: int | None = None
     cores: int | None = None
