@@ -16,6 +16,7 @@ from extender.server.api import ApiServer
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
+_CHECKED = ("", SERVICE.full_name)
 _HEALTH_POLL_SECONDS = 1.0
 
 
@@ -79,6 +80,11 @@ class _Health:
             await context.abort(grpc.StatusCode.NOT_FOUND, "no such service")
         return reply
 
+    async def List(self, request: Any, context: Context) -> Any:
+        return health_pb2.HealthListResponse(
+            statuses={name: self._status(name) for name in _CHECKED}
+        )
+
     async def Watch(self, request: Any, context: Context) -> None:
         sent = None
         while True:
@@ -87,7 +93,7 @@ class _Health:
             await asyncio.sleep(_HEALTH_POLL_SECONDS)
 
     def _status(self, service: str) -> Any:
-        if service not in ("", SERVICE.full_name):
+        if service not in _CHECKED:
             return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
         status = "SERVING" if self._api.ready() else "NOT_SERVING"
         return health_pb2.HealthCheckResponse(status=status)
