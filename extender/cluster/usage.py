@@ -106,7 +106,8 @@ def _amounts(table: DeviceTable, hardware: Hardware, grant: Grant) -> Amounts:
     for template in hardware.templates:
         if template.name == grant.template:
             return template.memory_mib, template.cores, 1, template.ai_cpus, tag
-    if grant.exclusive and not grant.memory_mib:
+    if not grant.memory_mib and (grant.exclusive or grant.template):
+        # The plugin records no sizes, and a template that we do not know may be any size.
         return hardware.memory_mib, hardware.cores, 1, hardware.ai_cpus, tag
     return grant.memory_mib, grant.cores, 1, 0, tag
 

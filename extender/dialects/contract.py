@@ -37,6 +37,13 @@ class Demand(Record, cache_hash=True):
         return next((value for name, value in self.options if name == key), default)
 
 
+def running_devices(demands: tuple[Demand, ...]) -> int:
+    """The devices of the pod's main containers, each of which runs one rank."""
+    return sum(
+        want.count for demand in demands for want in demand.wants if want.lifetime is Lifetime.APP
+    )
+
+
 class Grouping(IntEnum):
     """Which devices one container must get together."""
 

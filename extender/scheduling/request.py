@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from extender.cluster.tenant import host_request
-from extender.dialects.contract import Demand
+from extender.dialects.contract import Demand, running_devices
 from extender.dialects.registry import Dialects
 from extender.errors import BadInput
-from extender.objects.pod import Lifetime, Pod
+from extender.objects.pod import Pod
 from extender.objects.quantity import amount
 from extender.settings import Settings
 from extender.workloads.membership import UNKNOWN_RANK, Membership, membership
@@ -65,13 +67,6 @@ class Request:
         return self.member.pods if self.member else 1
 
 
-def running_devices(demands: tuple[Demand, ...]) -> int:
-    """The devices of the pod's main containers, each of which runs one rank."""
-    return sum(
-        want.count for demand in demands for want in demand.wants if want.lifetime is Lifetime.APP
-    )
-
-
 def read_request(
     pod: Pod,
     dialects: Dialects,
@@ -109,9 +104,10 @@ def read_request(
     elif sizes_slice:
         raise BadInput(f"{SLICE_ANNOTATION}: auto needs a spec in {TRAINING}")
     request = Request(pod, demands, *host_request(pod), member, check, warning=warning)
-    if request.job_pods != 1 and _uses_fabric(pod, settings):
-        return replace(request, needs_fabric=True)
-    return request
+    if request.job_pods == 1:
+        return request
+    demands = tuple(structs.replace(demand, distributed=True) for demand in demands)
+    return replace(request, demands=demands, needs_fabric=_uses_fabric(pod, settings))
 
 
 def _uses_fabric(pod: Pod, settings: Settings) -> bool:

@@ -9,11 +9,11 @@ from extender.cluster.cache import Cache
 from extender.cluster.tables import Array
 from extender.cluster.tenant import pod_view
 from extender.cluster.views import WaitingView
-from extender.dialects.contract import Demand
+from extender.dialects.contract import Demand, running_devices
 from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling.reasons import Reason
-from extender.scheduling.request import Request, running_devices
+from extender.scheduling.request import Request
 from extender.workloads.membership import Membership, membership
 from extender.workloads.training import TRAINING
 

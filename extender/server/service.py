@@ -72,7 +72,7 @@ class Service:
         self._stopped = False
         self._verb_listeners: list[HttpListener] = []
 
-        self._scheduler = Scheduler(Cache(Dialects(settings.dialects)), settings.scheduling)
+        self._scheduler = Scheduler(Cache(Dialects(settings.dialects)), settings)
         self._sync = Sync(api, self._scheduler.cache)
         self._freshness = Freshness(self._sync.watches, options.max_cache_age_seconds)
         self._leadership = self._elect(options.lease) if options.lease else None
@@ -193,9 +193,9 @@ class Service:
     def _status(self) -> Status:
         watches = {watch.resource: watch for watch in self._sync.watches}
         return Status(
-            live=True,
             not_ready=self._freshness.problem() or "",
             leader=self._leadership is None or self._leadership.leading,
             watch_age_seconds={name: watch.age_seconds for name, watch in watches.items()},
-            relists={name: max(0, watch.lists - 1) for name, watch in watches.items()},
+            relists={name: watch.lists for name, watch in watches.items()},
+            unreadable_objects={name: watch.unreadable for name, watch in watches.items()},
         )

@@ -38,6 +38,7 @@ class Membership(Record, cache_hash=True):
     index: int = UNKNOWN_RANK  # the controller's number, per role or per Job; unknown if no use
     group: int = 0  # which of its role's Jobs, in a JobSet
     groups: int = 1
+    roles: tuple[Role, ...] = ()  # set by `among`, and good for the job's other pods too
 
     def among(self, roles: tuple[Role, ...]) -> "Membership":
         """Completed by the workload's device-holding roles, given in rank order."""
@@ -47,7 +48,7 @@ class Membership(Record, cache_hash=True):
                 in_role = self.group * (role.pods // self.groups) + self.index - role.first_index
                 rank = before + in_role
             before += role.pods
-        return replace(self, rank=rank, pods=before) if before else self
+        return replace(self, rank=rank, pods=before, roles=roles) if before else self
 
 
 def membership(pod: Pod) -> Membership | None:
