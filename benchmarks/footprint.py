@@ -6,22 +6,23 @@ import re
 import statistics
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import click
-import msgspec
 
-from benchmarks.rig import fleets
+from benchmarks.rig import clones, fleets
 from benchmarks.rig.client import TimedClient
 from benchmarks.rig.figures import at_most
 from benchmarks.rig.peers import hami_option, start_hami
-from extender.sandbox.manifests import in_parallel, pod_path
-from extender.sandbox.nodes import Manifest, device_id
-from extender.sandbox.pods import hami_pod, pod
+from extender.sandbox.manifests import eventually, pod_path
+from extender.sandbox.nodes import Manifest, stock_nvidia_node
+from extender.sandbox.pods import pod
 from extender.sandbox.sandbox import Sandbox, open_sandbox
 
 LISTS = ("/api/v1/nodes", "/api/v1/pods")
-CREATED_AT_ONCE = 5000
+SPARE_NODES = [f"spare-{number}" for number in range(64)]
+CHURN_AT_ONCE = 8 * len(SPARE_NODES)
 CHURN_REPORTS = 4
 
 
@@ -37,18 +38,16 @@ async def _fill(sandbox: Sandbox, node_count: int, pod_count: int) -> None:
     """Half the devices are in use, and pods without a device make up the number."""
     objects = fleets.fleet(fleets.HAMI_RACKS, range(node_count))
     await sandbox.create(*objects)
-    for first in range(len(objects) - node_count, pod_count, CREATED_AT_ONCE):
-        numbers = range(first, min(first + CREATED_AT_ONCE, pod_count))
-        await sandbox.create(*(_service_pod(number, node_count) for number in numbers))
+    service = pod("service", {"cpu": "500m", "memory": "1Gi"}, node=fleets.node_name(0))
+    numbers = range(len(objects) - node_count, pod_count)
+    places = {f"service-{n}": fleets.node_name(n % node_count) for n in numbers}
+    await clones.store(sandbox.control_plane, await _as_stored(sandbox, service), places)
 
 
-def _service_pod(number: int, node_count: int) -> Manifest:
-    return pod(
-        f"service-{number}",
-        {"cpu": "500m", "memory": "1Gi"},
-        node=fleets.node_name(number % node_count),
-        labels={"app": f"service-{number % 500}"},
-    )
+async def _as_stored(sandbox: Sandbox, manifest: Manifest) -> Manifest:
+    [stored] = await sandbox.create(manifest)
+    await sandbox.delete(pod_path(stored["metadata"]["name"]))
+    return stored
 
 
 async def _download_seconds(sandbox: Sandbox) -> float:
@@ -96,14 +95,23 @@ async def _our_memory_mib(sandbox: Sandbox, names: list[str]) -> float:
     return resident_mib(sandbox.extender.process.pid)
 
 
-async def _churn(sandbox: Sandbox, names: list[str], numbers: range) -> None:
-    async def come_and_go(number: int) -> None:
-        name, node = f"short-{number}", names[number % len(names)]
-        body = msgspec.json.encode(hami_pod(name, node, [device_id(node, 7)], 1))
-        await sandbox.api.post("/api/v1/namespaces/default/pods", body)
-        await sandbox.delete(pod_path(name))
+async def _churn(sandbox: Sandbox, numbers: range) -> None:
+    """Pods with a device come and go on a few spare nodes, as quickly as the service follows."""
+    limits = {"nvidia.com/gpu": 1, "cpu": 1}
+    original = await _as_stored(sandbox, pod("short", limits, node=SPARE_NODES[0]))
+    for first in range(numbers.start, numbers.stop, CHURN_AT_ONCE):
+        batch = range(first, min(first + CHURN_AT_ONCE, numbers.stop))
+        places = {f"short-{n}": SPARE_NODES[(n - first) // 8] for n in batch}
+        last_node = SPARE_NODES[(len(batch) - 1) // 8]
+        await clones.store(sandbox.control_plane, original, places)
+        await eventually(partial(_has_use, sandbox, last_node, True))
+        await clones.remove(sandbox.control_plane, places)
+        await eventually(partial(_has_use, sandbox, last_node, False))
 
-    await in_parallel(come_and_go, numbers)
+
+async def _has_use(sandbox: Sandbox, node: str, expected: bool) -> bool:
+    devices = (await sandbox.extender.call("GetNodeDevices", {"node": node}))["devices"]
+    return any(device["inUse"] for device in devices) == expected
 
 
 async def _run(nodes: int, pods: int, churn: int, repeats: int, hami: Path | None) -> None:
@@ -120,9 +128,10 @@ async def _run(nodes: int, pods: int, churn: int, repeats: int, hami: Path | Non
             theirs = resident_mib(peer.process.pid)
             peer.process.kill()
             click.echo(f"  HAMi's {theirs:.0f} MiB, ratio {at_most(ours / theirs, 0.5)}")
+        await sandbox.create(*map(stock_nvidia_node, SPARE_NODES))
         step = churn // CHURN_REPORTS
         for done in range(step, churn + 1, step) if step else ():
-            await _churn(sandbox, names, range(done - step, done))
+            await _churn(sandbox, range(done - step, done))
             after = await _our_memory_mib(sandbox, names)
             click.echo(f"  after {done:,} pods came and went: {after:.0f} MiB (target: flat)")
 

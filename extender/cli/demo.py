@@ -1,5 +1,6 @@
 """`xpu-extender demo`: the whole product on a real local control plane."""
 
+import re
 import shlex
 import signal
 from typing import TYPE_CHECKING
@@ -70,8 +71,9 @@ def _show(outcomes: "list[Outcome]") -> None:
         if outcome.waits_because:
             print_line()
             print_line(f"Why {outcome.job} waits, as its pod's event has it:", colour="yellow")
-            # kube-scheduler goes on to say the same of preemption.
-            print_line(f"  {outcome.waits_because.partition(' preemption:')[0]}")
+            # kube-scheduler goes on to say that neither claims nor preemption can help.
+            for reason in re.split(r"(?:, |: )(?=\d+ )", outcome.waits_because.split(". ")[0]):
+                print_line(f"  {reason}")
 
 
 def _where(outcome: "Outcome") -> str:

@@ -48,7 +48,7 @@ class Proxy:
         self.intercept: Intercept | None = None
         """Sees each call first. It may answer in the server's place; None lets the call through."""
         self._session = session
-        self._watches: set[web.BaseRequest] = set()
+        self._watches: list[web.BaseRequest] = []
         self._expired: set[str] = set()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -73,23 +73,22 @@ class Proxy:
         """Expire every watch, and wait until each has been opened again after a new list."""
         paths = {watch.path for watch in self._watches}
         self._expired |= paths
-        cut = set(self._watches)
-        for watch in cut:
+        for watch in self._watches:
             hang_up(watch)
-        while self._expired or not paths <= {watch.path for watch in self._watches - cut}:
+        while self._expired or not paths <= {watch.path for watch in self._watches}:
             await asyncio.sleep(0.01)
 
     async def _relay_watch(self, request: web.BaseRequest) -> web.StreamResponse:
         async with self._send(request, b"") as upstream:
             response = web.StreamResponse(status=upstream.status)
-            self._watches.add(request)
+            self._watches.append(request)
             try:
                 with suppress(aiohttp.ClientError, ConnectionError):
                     await response.prepare(request)
                     async for chunk in upstream.content.iter_any():
                         await response.write(chunk)
             finally:
-                self._watches.discard(request)
+                self._watches.remove(request)
             return response
 
     def _send(
