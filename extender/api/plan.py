@@ -1,11 +1,9 @@
 """Plan and ListPresets: will a job fit, and what would? Pure, and free of NumPy."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from extender.api.plan_input import Job, read_jobs
-from extender.dialects.registry import Dialects
-from extender.dialects.settings import DialectSettings
+from extender.api.plan_input import DeviceType, Job, read_jobs
 from extender.errors import BadInput
 from extender.hardware.catalogue import ACCELERATORS, Accelerator, accelerator
 from extender.training.frameworks import FRAMEWORKS
@@ -19,6 +17,9 @@ from extender.training.verdict import Judgement, Verdict, judge, refusal
 from extender.units import gib
 from extender.v1 import plan_pb2 as pb
 
+if TYPE_CHECKING:
+    from extender.dialects.settings import DialectSettings
+
 _SEVERITY = {
     Verdict.FITS: pb.Fit.FITS,
     Verdict.TIGHT: pb.Fit.TIGHT,
@@ -31,31 +32,16 @@ _KINDS = {
 }
 
 
-class DeviceType(NamedTuple):
-    """Devices that a job is judged against."""
-
-    model: str
-    usable_bytes: int  # 0 when unknown
-    accelerator: Accelerator | None
-    resource: str = ""
-    devices: int = 0
-    free_devices: int = 0
-
-    @property
-    def name(self) -> str:
-        return self.accelerator.display_name if self.accelerator else self.model
-
-
 def plan(
     request: pb.PlanRequest,
     device_types: Sequence[DeviceType] = (),
-    dialect_settings: DialectSettings | None = None,
+    dialect_settings: "DialectSettings | None" = None,
 ) -> pb.PlanResponse:
     """`device_types` are the cluster's, and count only when the request names no device."""
     if request.devices < 0:
         raise BadInput(f"the number of devices must be above 0, not {request.devices}")
     named = accelerator(request.device) if request.device else None
-    jobs = read_jobs(request.text, Dialects(dialect_settings or DialectSettings()), request.devices)
+    jobs = read_jobs(request.text, dialect_settings, request.devices)
     replies = []
     for job in jobs:
         analysis = analyse(job.spec)
@@ -64,7 +50,7 @@ def plan(
             device = DeviceType(named.name, named.usable_bytes, named)
         else:
             device = _choose(reply, job, analysis, device_types)
-        device = _as_granted(job, device)
+        device = job.granted(device)
         _judge(reply, analysis, device)
         _estimate(reply, job.spec, device.accelerator)
         if reply.verdict != pb.Fit.FITS and not request.skip_suggestions:
@@ -122,7 +108,7 @@ def _choose(
     reply: pb.PlanResponse, job: Job, analysis: Analysis, device_types: Sequence[DeviceType]
 ) -> DeviceType:
     """List the cluster's types that the job could get, and give the best."""
-    resources = {demand.resource for demand in job.demands}
+    resources = job.resources
     offered = [each for each in device_types if not resources or each.resource in resources]
     if not any(each.usable_bytes for each in offered):
         kind = " or ".join(sorted(resources)) or "accelerator"
@@ -132,7 +118,7 @@ def _choose(
     needed = job.spec.devices or 1
 
     def judged(device: DeviceType) -> Judgement:
-        return judge(analysis, device.accelerator, _as_granted(job, device).usable_bytes)
+        return judge(analysis, device.accelerator, job.granted(device).usable_bytes)
 
     def preference(device: DeviceType) -> tuple[int, ...]:
         verdict = judged(device).verdict
@@ -158,10 +144,6 @@ def _choose(
             f"the job needs {needed} devices, but the cluster has {best.devices} {best.name}"
         )
     return best
-
-
-def _as_granted(job: Job, device: DeviceType) -> DeviceType:
-    return device
 
 
 def _judge(reply: pb.PlanResponse, analysis: Analysis, device: DeviceType) -> None:

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from extender.api.live import Live
-from extender.api.plan import DeviceType, plan
+from extender.api.plan import plan
+from extender.api.plan_input import DeviceType
 from extender.api.replica import Replica
 from extender.cluster.views import NodeView
 from extender.hardware.catalogue import recognise

@@ -1,5 +1,6 @@
 """`plan`: will this job fit, and what would?"""
 
+import gc
 import json
 import re
 import sys
@@ -37,6 +38,9 @@ def command(
     FILE is a training spec, workload manifests or a Hugging Face config.json; - is standard input.
     Exits with 1 when the job exceeds the device's memory.
     """
+    # The process is short and makes little garbage; collecting would add a tenth to its time.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     from extender.cli.plan_report import print_plan
     from extender.v1.plan_pb2 import Fit, PlanRequest, PlanResponse
 

@@ -48,7 +48,8 @@ def _print_job(reply: pb.PlanResponse) -> None:
     experts = f", ep {layout.ep}" if layout.ep > 1 else ""
     print_line(
         f"{layout.devices} device{'s' * (layout.devices > 1)}{pods}: "
-        f"tp {layout.tp} x pp {layout.pp} x cp {layout.cp} x dp {layout.dp}{experts}, zero {layout.zero}"
+        f"tp {layout.tp} x pp {layout.pp} x cp {layout.cp} x dp {layout.dp}"
+        f"{experts}, zero {layout.zero}"
     )
     print_line(
         f"seqLen {layout.seq_len}, microBatch {layout.micro_batch}, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from math import lcm
 from typing import Any, NamedTuple
 
 from extender.errors import BadInput
@@ -176,6 +177,15 @@ class Layouts:
     def _keeps_accumulation(self, split: Split, setting: Setting) -> bool:
         own = self._spec
         return (self._dp(split), setting.micro_batch) == (own.parallelism.dp, own.micro_batch)
+
+
+def smallest_job(spec: Spec, devices_per_pod: int) -> Spec:
+    """A spec with an open dp, on the fewest whole pods that its other degrees allow."""
+    layout = spec.parallelism
+    stage = lcm(
+        layout.tp * layout.cp, layout.ep * layout.expert_tp, layout.tp * (layout.shard or 1)
+    )
+    return spec.sized(lcm(stage * layout.pp, devices_per_pod))
 
 
 def describe_change(old: Spec, new: Spec) -> str:

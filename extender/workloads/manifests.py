@@ -102,10 +102,6 @@ class Workload:
         return {}
 
 
-def is_manifest(document: object) -> bool:
-    return isinstance(document, dict) and ("kind" in document or "apiVersion" in document)
-
-
 def read_workloads(documents: Sequence[Any]) -> list[Workload]:
     """The workloads among decoded manifests. Objects of other kinds are passed over."""
     objects = [_cleaned(each) for each in _objects(documents)]

@@ -4,7 +4,6 @@ Every filter call comes here, so each step is remembered, failures too.
 """
 
 from functools import lru_cache
-from math import lcm
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from extender.hardware.catalogue import Accelerator
 from extender.hardware.device import Record
 from extender.objects.pod import Pod
 from extender.training import verdict
+from extender.training.layouts import smallest_job
 from extender.training.memory import Analysis, analyse
 from extender.training.ranks import Ranks
 from extender.training.spec import MAX_SPEC_BYTES, Spec, read_spec
@@ -82,15 +82,6 @@ def annotated_job(text: str, devices: int, pods: int) -> PodTraining:
     if isinstance(job, str):
         raise BadInput(job)
     return job
-
-
-def smallest_job(spec: Spec, devices_per_pod: int) -> Spec:
-    """A spec with an open dp, on the fewest whole pods that its other degrees allow."""
-    layout = spec.parallelism
-    stage = lcm(
-        layout.tp * layout.cp, layout.ep * layout.expert_tp, layout.tp * (layout.shard or 1)
-    )
-    return spec.sized(lcm(stage * layout.pp, devices_per_pod))
 
 
 def _training(pod: Pod, devices: int, job_pods: int, worst_stage: bool) -> PodTraining | str | None:
