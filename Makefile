@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Rebuilds the page if its sources have changed.
+PAGE := $(BIN)/python web/build.py
 
 .PHONY: demo test lint bench accuracy packing chaos proto
 
 demo: .venv/demo
+	$(PAGE)
 	$(BIN)/xpu-extender demo $(ARGS)
 
 test: .venv/dev
+	$(PAGE)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/dev
@@ -14,8 +18,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(PAGE) check
 
 bench: .venv/dev
+	$(PAGE)
 	$(BIN)/python -m benchmarks $(if $(HAMI),--hami "$(HAMI)") $(ARGS)
 
 accuracy: .venv/dev

@@ -1,1 +1,1 @@
-"""Racks, nodes, devices, links and level of detail. Pure."""
+"""The cluster as a map: racks, nodes, devices, and the traffic of a job between them. Pure."""

@@ -1,0 +1,1 @@
+../extender/scene/scenarios/infeasible-memory.yaml

@@ -1,0 +1,1 @@
+../extender/scene/scenarios/llama-pretraining.yaml

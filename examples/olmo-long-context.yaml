@@ -1,0 +1,1 @@
+../extender/scene/scenarios/olmo-long-context.yaml

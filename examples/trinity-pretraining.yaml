@@ -1,0 +1,1 @@
+../extender/scene/scenarios/trinity-pretraining.yaml
