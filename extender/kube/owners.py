@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 2.0
 # Workloads can be scaled, and a failed look-up may work later.
 KEEP_SECONDS = 30.0
+RECHECK_SECONDS = 1.0
 MAX_REMEMBERED = 4096
 
 _JOBSET = ("JobSet", "/apis/jobset.x-k8s.io/v1alpha2/namespaces/{}/jobsets/{}")
@@ -40,7 +41,7 @@ class _Workload(msgspec.Struct):
 
 class _LookUp(NamedTuple):
     roles: asyncio.Task[tuple[Role, ...]]
-    expires: float
+    asked_at: float
 
 
 class Owners:
@@ -64,25 +65,23 @@ class Owners:
             return member
         if member.pods and (member.rank != UNKNOWN_RANK or member.index == UNKNOWN_RANK):
             return member
-        look_up = self._look_up(member)
-        # Shielded, since the job's other pods may be waiting for the same answer.
-        roles = look_up.result() if look_up.done() else await asyncio.shield(look_up)
-        if member.rank >= sum(role.pods + role.first_index for role in roles) > 0:
-            self._look_ups.pop(member.key, None)  # scaled up since we asked
-            return member
-        return member.among(roles)
+        roles = await self._roles(member, KEEP_SECONDS)
+        if _is_beyond(member, roles):
+            roles = await self._roles(member, RECHECK_SECONDS)
+        return member if _is_beyond(member, roles) else member.among(roles)
 
-    def _look_up(self, member: Membership) -> asyncio.Task[tuple[Role, ...]]:
+    async def _roles(self, member: Membership, keep_seconds: float) -> tuple[Role, ...]:
         now = self._clock()
         known = self._look_ups.pop(member.key, None)
-        if known is None or known.expires <= now:
-            known = _LookUp(asyncio.create_task(self._roles(member)), now + KEEP_SECONDS)
+        if known is None or now - known.asked_at >= keep_seconds:
+            known = _LookUp(asyncio.create_task(self._look_up(member)), now)
         self._look_ups[member.key] = known
         if len(self._look_ups) > MAX_REMEMBERED:
             del self._look_ups[next(iter(self._look_ups))]
-        return known.roles
+        # Shielded, since the job's other pods may be waiting for the same answer.
+        return await asyncio.shield(known.roles)
 
-    async def _roles(self, member: Membership) -> tuple[Role, ...]:
+    async def _look_up(self, member: Membership) -> tuple[Role, ...]:
         kind, path = _OBJECTS[member.kind]
         path = path.format(*(quote(part, safe="") for part in member.name.split("/", 1)))
         try:
@@ -91,3 +90,10 @@ class Owners:
         except (CallFailed, msgspec.DecodeError) as error:
             log.warning("cannot read the size of %s %r: %s", kind, member.name, error)
             return ()
+
+
+def _is_beyond(member: Membership, roles: tuple[Role, ...]) -> bool:
+    """Whether the pod is one that these roles do not have: the workload was scaled."""
+    return any(
+        role.name == member.role and member.index >= role.first_index + role.pods for role in roles
+    )

@@ -155,9 +155,9 @@ def _workload(kind: str, manifest: dict[str, Any], runtimes: list[dict[str, Any]
         templates = [trainer_template(spec, runtimes)]
     else:
         templates = templates_of(kind, spec)
-    counts = [each.pods for each in templates]
-    if min(counts, default=0) < 0 or not 0 < sum(counts) <= MAX_PODS:
-        raise BadInput(f"the {kind} must have from 1 to {MAX_PODS:,} pods, not {sum(counts):,}")
+    pods = sum(each.pods for each in templates)
+    if not 0 < pods <= MAX_PODS:
+        raise BadInput(f"the {kind} must have from 1 to {MAX_PODS:,} pods, not {pods:,}")
     templates = [each for each in templates if each.pods]
     warnings = [] if kind == "Pod" else _adopt_annotations(kind, metadata, spec, templates)
     for each in templates:

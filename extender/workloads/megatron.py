@@ -44,7 +44,7 @@ class CommandLine(NamedTuple):
 
 class Reading(NamedTuple):
     spec: Spec  # dp is open, as in Megatron
-    nodes: int  # from the launcher's options; 0 when they do not say
+    nodes: int | None  # from the launcher's options; 0 if there is no such option, None if unknown
     missing: tuple[str, ...]
     doubtful: bool  # more flags may be hidden from us
 
@@ -76,8 +76,8 @@ def read_command(line: CommandLine) -> Reading:
     missing = list(flags.hidden)
     if not flags.has("--padded-vocab-size", "--vocab-size"):
         missing.append(f"--vocab-size (taken as {ASSUMED_VOCABULARY:,})")
-    nodes = "".join(flags.values.get("--nnodes") or flags.values.get("--num_nodes") or ())
-    known_nodes = int(nodes) if re.fullmatch("[0-9]{1,5}", nodes) else 0
+    nodes = (flags.values.get("--nnodes") or flags.values.get("--num_nodes") or ["0"])[0]
+    known_nodes = int(nodes) if re.fullmatch("[0-9]{1,5}", nodes) else None
     return Reading(spec, known_nodes, tuple(missing), bool(flags.hidden))
 
 

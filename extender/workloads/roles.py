@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,9 +14,11 @@ from extender.workloads.membership import MAX_PODS, Role
 _ACCELERATOR = re.compile(r"/.*(gpu|npu|ascend|mig-)", re.IGNORECASE)
 _LEADING_ROLES = ("master", "launcher", "leader")
 
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
 
 class _Ordinals(Wire):
-    start: int = 0
+    start: Count = 0
 
 
 class _Replicas(Wire):
@@ -24,14 +26,14 @@ class _Replicas(Wire):
 
     template: Pod = msgspec.field(default_factory=Pod)
     name: str = ""
-    replicas: int = 1
+    replicas: Count = 1
     ordinals: _Ordinals = msgspec.field(default_factory=_Ordinals)
 
 
 class _JobSpec(Wire):
     template: Pod = msgspec.field(default_factory=Pod)
-    parallelism: int = 1
-    completions: int | None = None
+    parallelism: Count = 1
+    completions: Count | None = None
     completion_mode: str = ""
 
 
@@ -42,7 +44,7 @@ class _Job(Object):
 class _ReplicatedJob(Wire):
     template: _Job
     name: str = ""
-    replicas: int = 1
+    replicas: Count = 1
 
 
 class _JobSetSpec(Wire):
@@ -66,7 +68,7 @@ class _VolcanoJobSpec(Wire):
 class _Group(Wire):
     worker_template: Pod
     leader_template: Pod | None = None
-    size: int = 1
+    size: Annotated[int, msgspec.Meta(ge=1)] = 1
 
 
 class _LeaderWorkerSetSpec(Wire):

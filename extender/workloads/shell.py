@@ -27,7 +27,7 @@ _EXPANSION = r"""
 _QUOTED = r""" '[^']*+' | "(?:[^"\\]|\\.)*+" | \\. """
 _FLAGS = re.VERBOSE | re.DOTALL
 _TOKEN = re.compile(
-    rf"""\\\n | \#[^\n]* | (?P<end>[;|&\n]) | (?P<bracket>[()])
+    rf"""\\\n | \#[^\n]* | (?P<end>&&|\|\||[;|&\n]) | (?P<bracket>[()])
     | (?P<word>(?:{_QUOTED} | {_EXPANSION} | [^\s;|&()])++)""",
     _FLAGS,
 )
@@ -87,6 +87,7 @@ class _Shell:
         self.variables: dict[str, str] = {}
         self._characters_left = _MAX_EXPANDED
         self._open_blocks = 0
+        self._guarded = False
 
     def resolve_references(self, text: str) -> str:
         def resolve(match: re.Match[str]) -> str:
@@ -123,6 +124,9 @@ class _Shell:
             elif (token["end"] or token["bracket"]) and array is None and words:
                 if command := self._command(words):
                     yield command
+                # Other than after a test, && is only a stricter semicolon.
+                tested = token["end"] == "&&" and words[0] in ("[", "[[", "test")
+                self._guarded = tested or token["end"] == "||"
                 words = []
 
     def _command(self, words: list[str]) -> list[str]:
@@ -138,7 +142,8 @@ class _Shell:
         value, before = " ".join(self._fields(word)), self.variables.get(name)
         if appends:
             value = self._spend(f"{before or ''} {value}")
-        if self._open_blocks > 0 and value != before:
+        if (self._open_blocks > 0 or self._guarded) and value != before:
+            # We cannot tell whether this runs. What it only adds to still stands.
             kept = before if before and value.startswith(before + " ") else ""
             if kept and "--" not in value[len(kept) :]:
                 return

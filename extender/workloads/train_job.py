@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from extender.objects.meta import Object, Wire
 from extender.objects.pod import Container, EnvVar, Pod, Resources
-from extender.workloads.roles import Template, templates_of
+from extender.workloads.roles import Count, Template, templates_of
 
 RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")
 _TRAINER = "node"
@@ -19,7 +19,7 @@ class _Named(Wire):
 
 
 class _Trainer(Wire):
-    num_nodes: int | None = None
+    num_nodes: Count | None = None
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[EnvVar, ...] = ()

@@ -114,7 +114,7 @@ def _job(source: str | CommandLine, devices: int, pods: int, in_job: bool) -> Po
             if isinstance(source, CommandLine)
             else Reading(read_spec(source), 0, (), False)
         )
-        if pods := pods or nodes:
+        if pods := pods or nodes or 0:
             spec = _on_pods(spec, pods, devices)
         elif spec.devices:
             pods, spare = divmod(spec.devices, devices)
@@ -125,7 +125,7 @@ def _job(source: str | CommandLine, devices: int, pods: int, in_job: bool) -> Po
                 )
         else:
             spec = smallest_job(spec, devices)
-            if in_job or spec.devices != devices:
+            if in_job or nodes is None or spec.devices != devices:
                 missing += (f"the job's size (taken as {spec.devices} devices)",)
                 doubtful = True
             else:
