@@ -157,28 +157,35 @@ def openfuyao_node(
     ai_cores: int = 20,
     mode: Literal["soft", "hard"] = "soft",
     unhealthy: Collection[int] = (),
+    legacy: bool = False,
+    kind: Literal["NPU", "GPU"] = "NPU",
     **node_options: Any,
 ) -> Manifest:
+    """`legacy` is the plugin's first generation, the only one that also serves GPUs."""
+    later_fields = () if legacy else (mode, ai_cores)
     register = "".join(
         _record(
-            index,
-            device_id(name, index, "NPU"),
+            n,
+            device_id(name, n, kind),
             slots,
             memory_mib,
             model,
-            index not in unhealthy,
+            n not in unhealthy,
             0,
-            mode,
-            ai_cores,
+            *later_fields,
         )
-        for index in range(devices)
+        for n in range(devices)
     )
+    word = f"v{kind.lower()}"
     manifest = node(name, **node_options)
     _annotate(
         manifest,
-        {"huawei.com/node-vnpu-register": register, "huawei.com/node-vnpu-handshake": handshake()},
+        {
+            f"huawei.com/node-{word}-register": register,
+            f"huawei.com/node-{word}-handshake": handshake(),
+        },
     )
-    return _advertise(manifest, "huawei.com/vnpu-number", devices, unhealthy, slots)
+    return _advertise(manifest, f"huawei.com/{word}-number", devices, unhealthy, slots)
 
 
 def volcano_vgpu_node(

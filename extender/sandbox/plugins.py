@@ -13,9 +13,18 @@ from datetime import datetime
 from extender.kube.client import ApiError
 from extender.sandbox.manifests import Manifests, node_path, pod_path
 from extender.sandbox.nodes import Manifest
-from extender.sandbox.records import Chip, Slots, join_slots, registered_chips, split_slots
+from extender.sandbox.records import (
+    Chip,
+    Slots,
+    join_slots,
+    registered_chips,
+    split_records,
+    split_slots,
+)
 
 _TAKEN = str(2**64 - 1)
+_FUYAO_PHASE = "huawei.com/bind-phase"
+_OWNERLESS_LOCK = "vxpu"
 
 
 class Rejected(Exception):
@@ -51,8 +60,10 @@ def plugin_for(resource: str, node: Manifest) -> Plugin | None:
         return _hami
     if f"hami.io/node-register-{word}" in annotations:
         return _hami
-    if word == "vnpu-number" and "huawei.com/node-vnpu-register" in annotations:
-        return _openfuyao
+    if word in ("vnpu-number", "vgpu-number") and (
+        records := split_records(annotations.get(f"huawei.com/node-{word[:4]}-register", ""))
+    ):
+        return _openfuyao_first_generation if len(records[0]) == 7 else _openfuyao
     if word == "Ascend910" and "mind-cluster/npu-chip-memory" in node["metadata"]["labels"]:
         return _mindcluster
     return None
@@ -103,28 +114,49 @@ def _check_runtime_info(pod: Manifest, key: str, ids: list[str]) -> None:
 
 
 async def _openfuyao(call: Call) -> list[str]:
-    lock, phase = "vnpu/mutex.lock", "huawei.com/bind-phase"
+    lock = "vnpu/mutex.lock"
     pod = await _lock_holder(call, lock)
     if pod is None:
         raise Rejected(f"{lock} names no pod")
+    return await _take_openfuyao_slot(call, pod, lock, width=7)
+
+
+async def _openfuyao_first_generation(call: Call) -> list[str]:
+    node_key = call.resource.replace("-number", "-node")
+    waiting = [
+        pod
+        for pod in await _pods_on_node(call)
+        if (annotations := _annotations(pod)).get(node_key) == call.node_name
+        and annotations.get(_FUYAO_PHASE) == "allocating"
+        and annotations.get("huawei.com/bind-time", "").isdecimal()
+    ]
+    if not waiting:
+        raise Rejected(f"no pod on {call.node_name} is allocating")
+    oldest = min(waiting, key=lambda pod: int(_annotations(pod)["huawei.com/bind-time"]))
+    return await _take_openfuyao_slot(call, oldest, _OWNERLESS_LOCK, width=6)
+
+
+async def _take_openfuyao_slot(call: Call, pod: Manifest, lock: str, width: int) -> list[str]:
+    kind = "GPU" if "vgpu" in call.resource else "NPU"
 
     def check(_: int, records: list[list[str]]) -> list[str]:
-        if _annotations(pod).get(phase) not in ("allocating", "success"):
-            raise Rejected(f"{phase} is not allocating")
+        if _annotations(pod).get(_FUYAO_PHASE) not in ("allocating", "success"):
+            raise Rejected(f"{_FUYAO_PHASE} is not allocating")
         for fields in records:
             numbers = fields[:1] + fields[3:6]
-            if len(fields) != 7 or fields[2] != "NPU" or not all(map(str.isdecimal, numbers)):
+            if len(fields) != width or fields[2] != kind or not all(map(str.isdecimal, numbers)):
                 raise Rejected(f"cannot read the record {','.join(fields)}")
             chip = _check_share(call, fields[1], int(fields[3]))
             if int(fields[0]) != chip.position:
                 raise Rejected(f"{fields[1]} is chip {chip.position}, not {fields[0]}")
             if int(fields[5]) >= chip.slots:
                 raise Rejected(f"vid {fields[5]} is past the chip's {chip.slots} slices")
-            if chip.hard_mode != bool(fields[6]):
+            if chip.hard_mode != any(fields[6:]):
                 raise Rejected("a record names a template if, and only if, the mode is hard")
         return [fields[1] for fields in records]
 
-    return await _take_slot(call, pod, "huawei.com/vnpu-devices-to-allocate", phase, lock, check)
+    key = call.resource.replace("-number", "-devices-to-allocate")
+    return await _take_slot(call, pod, key, _FUYAO_PHASE, lock, check)
 
 
 async def _mindcluster(call: Call) -> list[str]:
@@ -209,7 +241,8 @@ async def _lock_holder(call: Call, lock: str) -> Manifest | None:
 async def _release(call: Call, lock: str, pod: Manifest) -> None:
     path, node = node_path(call.node_name), call.node
     while value := _annotations(node).get(lock):
-        if value.partition(",")[2] not in ("", _key(pod).replace("/", ",")):
+        holder = value.partition(",")[2].replace(",", "/")
+        if lock != _OWNERLESS_LOCK and holder not in ("", _key(pod)):
             return
         version = node["metadata"]["resourceVersion"]
         try:

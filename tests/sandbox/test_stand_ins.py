@@ -31,6 +31,16 @@ def fuyao(records, phase="allocating"):
     return {"huawei.com/vnpu-number": 1}, assignment
 
 
+def fuyao_gpu(records):
+    marks = {
+        "vgpu-devices-to-allocate": records,
+        "vgpu-node": "a",
+        "bind-phase": "allocating",
+        "bind-time": "5",
+    }
+    return {"huawei.com/vgpu-number": 1}, {f"huawei.com/{key}": marks[key] for key in marks}
+
+
 def mindcluster(chips):
     return {"huawei.com/Ascend910": 1}, {"huawei.com/Ascend910": chips, "predicate-time": "5"}
 
@@ -38,6 +48,7 @@ def mindcluster(chips):
 HAMI = [nodes.hami_nvidia_node("a", unhealthy=[7], annotations=HAMI_LOCK)]
 ASCEND = [nodes.hami_ascend_node("a", annotations=HAMI_LOCK)]
 FUYAO = [nodes.openfuyao_node("a", annotations=FUYAO_LOCK)]
+FUYAO_GPU = [nodes.openfuyao_node("a", legacy=True, kind="GPU", annotations={"vxpu": STAMP})]
 MINDCLUSTER = [nodes.mindcluster_node("a"), nodes.mindcluster_inventory("a", unhealthy=[7])]
 
 
@@ -47,6 +58,7 @@ MINDCLUSTER = [nodes.mindcluster_node("a"), nodes.mindcluster_inventory("a", unh
         (HAMI, hami("GPU-a-1,NVIDIA,1000,10:;"), "GPU-a-1"),
         (ASCEND, ascend('[{"UUID":"NPU-a-1","temp":"vir05_1c_16g"}]'), "NPU-a-1"),
         (FUYAO, fuyao("1,NPU-a-1,NPU,1024,10,0,:"), "NPU-a-1"),
+        (FUYAO_GPU, fuyao_gpu("1,GPU-a-1,GPU,1024,10,0:"), "GPU-a-1"),
         (MINDCLUSTER, mindcluster("Ascend910-1"), "Ascend910-1"),
     ],
 )
@@ -75,6 +87,7 @@ async def test_a_right_assignment_starts_the_pod_and_frees_the_lock(
         (FUYAO, fuyao("0,NPU-a-1,NPU,1024,10,0,:"), "is chip 1"),
         (FUYAO, fuyao("1,NPU-a-1,NPU,1024,10,0,:", phase=""), "not allocating"),
         ([nodes.openfuyao_node("a")], fuyao("1,NPU-a-1,NPU,1024,10,0,:"), "names no pod"),
+        (FUYAO_GPU, fuyao_gpu("1,GPU-a-1,GPU,1024,10,0,:"), "cannot read"),
         (MINDCLUSTER, mindcluster("Ascend910-7"), "healthy"),
         (MINDCLUSTER, mindcluster("Ascend910-0,Ascend910-1"), "lists 1 chips"),
     ],
