@@ -22,7 +22,7 @@ _INT32_MAX = 2**31 - 1
 
 async def get_node_devices(request: GetNodeDevicesRequest, live: Live) -> GetNodeDevicesResponse:
     view = live.scheduler.cache.view(request.node)
-    return GetNodeDevicesResponse(devices=map(_device, view.devices if view else ()))
+    return GetNodeDevicesResponse(devices=map(device_message, view.devices if view else ()))
 
 
 def list_nodes(request: ListNodesRequest, replica: Replica) -> ListNodesResponse:
@@ -41,7 +41,7 @@ def is_open(device: DeviceView) -> bool:
     return device.healthy and not device.cordoned and not device.fault
 
 
-def _device(device: DeviceView) -> Device:
+def device_message(device: DeviceView) -> Device:
     return Device(
         index=device.index,
         id=device.id,

@@ -8,6 +8,7 @@ import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
+from extender.api.json_mapping import json_fields
 from extender.errors import BadInput
 
 # Below this, compression saves less than a packet.
@@ -44,8 +45,7 @@ def decode(message_type: type[Message], chunks: Sequence[bytes], form: Format) -
 def encode(message: Message, form: Format) -> Body:
     if not form.json:
         return compress(message.SerializeToString(), form)
-    fields = json_format.MessageToDict(message, always_print_fields_with_no_presence=True)
-    return compress(msgspec.json.encode(fields), form)
+    return compress(msgspec.json.encode(json_fields(message)), form)
 
 
 def compress(content: bytes, form: Format) -> Body:

@@ -18,9 +18,11 @@ _VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 
 
 def print_json(message: "Message") -> None:
     """The proto JSON mapping, with fields at their default value shown."""
-    from google.protobuf.json_format import MessageToJson
+    import msgspec
 
-    click.echo(MessageToJson(message, always_print_fields_with_no_presence=True))
+    from extender.api.json_mapping import json_fields
+
+    click.echo(msgspec.json.format(msgspec.json.encode(json_fields(message))).decode())
 
 
 def print_line(text: str = "", *, colour: str | None = None, bold: bool = False) -> None:

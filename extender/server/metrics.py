@@ -28,7 +28,8 @@ class Metrics:
         self.verbs: defaultdict[str, Latencies] = defaultdict(Latencies)
         self.calls: defaultdict[tuple[str, str], Latencies] = defaultdict(Latencies)
         self.verdicts: Counter[str] = Counter()
-        self.binds: Counter[str] = Counter()
+        # From zero, or an alert on a rate would miss the first failure.
+        self.binds = Counter(bound=0, refused=0, locked=0, failed=0)
         self.memory_checks: Counter[tuple[str, bool]] = Counter()
 
     def observe_verb(self, verb: str, seconds: float) -> None:

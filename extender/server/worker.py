@@ -75,6 +75,8 @@ class Worker:
         return result
 
     async def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         if self._idle_timer:
             self._idle_timer.cancel()
