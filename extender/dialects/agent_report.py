@@ -48,7 +48,7 @@ class Fabric(IntEnum):
     DOWN = 3
 
 
-class Findings(Record, frozen=True):
+class Findings(Record):
     fabric: Fabric = Fabric.UNKNOWN
     ports: int = 0  # usable RDMA ports
     slow: bool = False

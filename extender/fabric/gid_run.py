@@ -41,9 +41,7 @@ def run_with_retries(
         if action is Action.GIVE_UP:
             say("a queue pair failed to connect, and the rules allow no further attempt")
             return status
-        say(
-            f"the GID was refused; retry {attempts.retries} of {attempts.budget}, with {action.value}"
-        )
+        say(f"GID refused; retry {attempts.retries} of {attempts.budget}, with {action.value}")
 
 
 class _Attempt:

@@ -167,6 +167,8 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
             times_ms = [each / 1000 for each in msgspec.convert(times_us, list[Signed])]
             rank = msgspec.convert(cells.get("index"), Rank | None, strict=False)
             phases.append((rank, Phases(f"step{cells.get('step', '')}", *times_ms)))
+        if not phases:
+            raise BadInput("the table is cut off before its first row")
     except (ValueError, csv.Error) as error:
         raise BadInput(f"line {reader.line_num}: {error}") from error
     return phases

@@ -10,7 +10,7 @@ SIGNATURE = re.compile(rb"the minbytes is|data_size\(Bytes\)|(?:hccl|acl) interf
 
 _START = re.compile(r"the minbytes is \d+, maxbytes is (\d{1,18})")
 _FAILURE = re.compile(r"local rank_id \d+, check result failed|(?:hccl|acl) interface return err.*")
-_ROW = re.compile(r"\d+\s*(?:\|.*)?")
+_ROW = re.compile(r"\d+\s*\|.*")
 _RESULTS = ("success", "failed", "null")
 
 

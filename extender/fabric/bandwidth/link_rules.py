@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from extender.errors import BadInput
 from extender.fabric.bandwidth.finding import Finding, Severity, name_ranks
 from extender.fabric.bandwidth.outliers import spread
-from extender.fabric.bandwidth.profile import Operation, Phases, gb_per_s, side_of
+from extender.fabric.bandwidth.peers import CONTENDED_GB_PER_S, compare_ranks, is_contended
+from extender.fabric.bandwidth.profile import Phases, gb_per_s, side_of
 from extender.fabric.bandwidth.selection import ByRank
 from extender.fabric.bandwidth.table import Row, by_transport, transport_table
 
@@ -19,7 +20,6 @@ GOOD_UTILISATION = 0.8
 MOSTLY_LARGE = 0.8
 DOMINANT_TIMES = 4
 UNEVEN_SPREAD = 0.05
-CONTENDED_GB_PER_S = 14.4
 SMALL_OPERATOR_MB = {"SDMA": 16.0, "RDMA": 1.0}
 MANY_SMALL_OPERATORS = 0.2
 
@@ -58,21 +58,37 @@ def link_findings(
             "compute: the two contend for memory bandwidth, which is no fault of the link"
         )
         yield Finding("contention", Severity.INFO, message, tuple(contended), "SDMA")
+    behind = list(_slower_than_peers(operations, phases))
+    yield from behind
     for transport, speed in nominal.items():
         if (side := side_of(transport)) in sides:
-            excused = set(contended) if side == "SDMA" else set()
-            examined = {rank: row for rank, row in rows[transport].items() if rank not in excused}
+            explained = {
+                rank for each in behind if each.transport == transport for rank in each.ranks
+            }
+            explained.update(contended if side == "SDMA" else ())
+            examined = {rank: row for rank, row in rows[transport].items() if rank not in explained}
             yield from _utilisation(transport, examined, speed)
     for side in sides:
         yield from _link_spread(side, rows[side])
     yield from _small_operators(operations, sides)
 
 
-def is_contended(operations: Sequence[Operation], phases: Sequence[Phases]) -> bool:
-    """Whether a rank's SDMA was slow in the steps where compute hid most of its communication."""
-    steps = {each.step for each in phases if each.overlapped_ms > max(each.communication_ms, 0)}
-    sdma = transport_table(by_transport(each for each in operations if each.step in steps))[0]
-    return sdma.transport == "SDMA" and 0 < sdma.gb_per_s < CONTENDED_GB_PER_S
+def _slower_than_peers(
+    operations: ByRank, phases: Mapping[int, Sequence[Phases]]
+) -> Iterator[Finding]:
+    """Ours, not msprof's: a flood of tiny packets must not excuse a link that is slow on large."""
+    slow = defaultdict(list)
+    if len(operations) > 1:
+        for each in compare_ranks(operations, phases, {rank: str(rank) for rank in operations}):
+            if each.slow:
+                slow[each.transport].append(each)
+    for transport, comparisons in slow.items():
+        ranks, worst = tuple(int(each.node) for each in comparisons), comparisons[0]
+        message = (
+            f"{transport} is slow on {name_ranks(ranks)}: large packets go at {worst.gb_per_s:.1f} "
+            f"GB/s, where other ranks reach {worst.peers_gb_per_s:.1f}, so suspect the link"
+        )
+        yield Finding("slow-link", Severity.WARNING, message, ranks, transport)
 
 
 def _utilisation(transport: str, rows: Mapping[int, Row], nominal: float) -> Iterator[Finding]:
@@ -127,7 +143,7 @@ def _small_operators(operations: ByRank, sides: Sequence[str]) -> Iterator[Findi
     for side, total in used.items():
         if (share := small[side] / total) > MANY_SMALL_OPERATORS:
             message = (
-                f"{share:.0%} of the operators on {side} move under {SMALL_OPERATOR_MB[side]:g} MB; "
-                "try larger batches or fused operators"
+                f"{share:.0%} of the operators on {side} move under "
+                f"{SMALL_OPERATOR_MB[side]:g} MB; try larger batches or fused operators"
             )
             yield Finding("small-operators", Severity.INFO, message, transport=side)

@@ -82,8 +82,6 @@ class _RunReader:
             self._stated_average = figure(average[1], number)
             if "FAILED" in average[2]:
                 self._fail("the average bus bandwidth is below NCCL_TESTS_MIN_BW")
-        elif run.packets and self._stated_average is None and re.fullmatch(r"\d+(\s+\d+)?", bare):
-            self._row, self._row_line = self._row or [bare], self._row_line or number
 
     def finish(self, profile: Profile) -> None:
         run = self._run
@@ -129,7 +127,7 @@ class _RunReader:
         cells = cells[self._has_root :]
         if len(cells) < 2 * width:
             return
-        self._row, self._row_line = [], 0
+        self._row = []
         out_of_place, in_place = (
             dict(zip(self._columns, cells[start:], strict=False)) for start in (0, width)
         )

@@ -1,15 +1,24 @@
 """Which nodes are clearly slower than their peers on large packets."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean
 
-from extender.fabric.bandwidth.link_rules import is_contended
-from extender.fabric.bandwidth.profile import LARGE_PACKET_MB, SDMA_PARTS, Profile, Run, gb_per_s
-from extender.fabric.bandwidth.table import by_transport
+from extender.fabric.bandwidth.profile import (
+    LARGE_PACKET_MB,
+    SDMA_PARTS,
+    Operation,
+    Phases,
+    Run,
+    gb_per_s,
+)
+from extender.fabric.bandwidth.selection import ByRank
+from extender.fabric.bandwidth.table import by_transport, transport_table
 
 CLEARLY_SLOWER = 0.8
+# msprof-analyze's: 0.8 of the first 910's HCCS.
+CONTENDED_GB_PER_S = 14.4
 # A benchmark that stops below this measures latency.
 LARGE_MESSAGE_MB = 32.0
 
@@ -26,11 +35,13 @@ class Comparison:
         return self.gb_per_s < CLEARLY_SLOWER * self.peers_gb_per_s
 
 
-def compare_ranks(profile: Profile, node_of: Mapping[int, str]) -> list[Comparison]:
+def compare_ranks(
+    operations: ByRank, phases: Mapping[int, Sequence[Phases]], node_of: Mapping[int, str]
+) -> list[Comparison]:
     """A node is as fast as its slowest rank, since a collective waits for that one."""
     speeds: dict[str, dict[str, float]] = defaultdict(dict)
     for rank, node in node_of.items():
-        for transport, speed in _large_packet_speeds(profile, rank):
+        for transport, speed in _large_packet_speeds(operations[rank], phases.get(rank, ())):
             speeds[transport][node] = min(speed, speeds[transport].get(node, speed))
     return [each for name, by_node in speeds.items() for each in _compare(name, by_node)]
 
@@ -57,9 +68,17 @@ def compare_runs(runs: list[Run], node_of: Mapping[str, str]) -> list[Comparison
     return list(worst.values())
 
 
-def _large_packet_speeds(profile: Profile, rank: int) -> Iterator[tuple[str, float]]:
-    operations = profile.operations[rank]
-    contended = is_contended(operations, profile.phases[rank])
+def is_contended(operations: Sequence[Operation], phases: Sequence[Phases]) -> bool:
+    """Whether a rank's SDMA was slow in the steps where compute hid most of its communication."""
+    steps = {each.step for each in phases if each.overlapped_ms > max(each.communication_ms, 0)}
+    sdma = transport_table(by_transport(each for each in operations if each.step in steps))[0]
+    return sdma.transport == "SDMA" and 0 < sdma.gb_per_s < CONTENDED_GB_PER_S
+
+
+def _large_packet_speeds(
+    operations: Sequence[Operation], phases: Sequence[Phases]
+) -> Iterator[tuple[str, float]]:
+    contended = is_contended(operations, phases)
     for transport, transits in by_transport(operations).items():
         if transport not in LARGE_PACKET_MB or (contended and transport in SDMA_PARTS):
             continue
@@ -73,6 +92,9 @@ def _large_packet_speeds(profile: Profile, rank: int) -> Iterator[tuple[str, flo
 
 
 def _compare(transport: str, speeds: Mapping[str, float]) -> Iterator[Comparison]:
-    for node, speed in sorted(speeds.items()):
-        if others := [each for other, each in speeds.items() if other != node]:
-            yield Comparison(node, transport, speed, median(others))
+    """Each against the median of the others."""
+    ordered = sorted(speeds, key=speeds.__getitem__)
+    others = len(ordered) - 1
+    for position, node in enumerate(ordered if others else ()):
+        middle = (at + (at >= position) for at in ((others - 1) // 2, others // 2))
+        yield Comparison(node, transport, speeds[node], fmean(speeds[ordered[at]] for at in middle))

@@ -1,4 +1,4 @@
-"""What every reader fills in. Sizes are MB of 10^6 bytes and times are ms, so their ratio is GB/s."""
+"""What every reader fills in. Sizes are MB of 10^6 bytes and times ms, so MB / ms is GB/s."""
 
 from array import array
 from collections import defaultdict

@@ -88,18 +88,18 @@ def _waiting(operations: ByRank) -> Iterator[Finding]:
         wait[rank] = _share(sum(each.wait_ms for each in own), transit_ms)
         sync[rank] = _share(sum(each.sync_ms for each in own), transit_ms)
     least, most = min(wait, key=wait.__getitem__), max(wait, key=wait.__getitem__)
-    if wait[most] <= MUCH_WAITING or wait[least] == wait[most]:
+    if wait[most] <= MUCH_WAITING:
         return
     waits = f"rank {most} has a wait ratio of {wait[most]:.2f}"
-    if sync[most] > MUCH_WAITING:
+    if sync[most] <= MUCH_WAITING:
+        message = f"{waits}, but waits during its transfers: a link is slow, not a rank"
+        yield Finding("waiting-on-link", Severity.WARNING, message, (most,))
+    elif wait[least] < wait[most]:
         message = (
             f"{waits}, and waits before its transfers begin; rank {least} waits least "
             f"({wait[least]:.2f}), so it is the slow one"
         )
         yield Finding("slow-rank", Severity.WARNING, message, (least,))
-    else:
-        message = f"{waits}, but waits during its transfers: a link is slow, not a rank"
-        yield Finding("waiting-on-link", Severity.WARNING, message, (most,))
 
 
 def _rank_spread(phases: Mapping[int, Sequence[Phases]]) -> Iterator[Finding]:

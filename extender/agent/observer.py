@@ -1,0 +1,78 @@
+"""Runs the probes and puts their answers together. One that fails or hangs spoils no other."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from extender.errors import Unavailable
+from extender.fabric.reports import DeviceReport, Observation, PortReport
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 30.0
+_GONE = "no longer listed by its driver"
+
+
+class _Probe(Generic[T]):
+    """Keeps the last answer: a fault must not be forgotten because its probe broke."""
+
+    def __init__(self, name: str, read: Callable[[], T], nothing: T) -> None:
+        self._name = name
+        self._read = read
+        self._pending: asyncio.Task[T] | None = None
+        self.answer = nothing
+        self.problem = ""
+
+    async def poll(self, patience_seconds: float) -> None:
+        # A sick GPU can block a call for ever. It is then awaited again, never made again.
+        self._pending = self._pending or asyncio.create_task(asyncio.to_thread(self._read))
+        done, _ = await asyncio.wait([self._pending], timeout=patience_seconds)
+        if not done:
+            self.problem = f"{self._name} does not answer"
+            return
+        finished, self._pending = self._pending, None
+        try:
+            self.answer, self.problem = finished.result(), ""
+        except Unavailable as error:
+            self.problem = str(error)[:200]
+
+
+class Observer:
+    def __init__(
+        self,
+        devices: Mapping[str, Callable[[], Sequence[DeviceReport]]],
+        ports: Callable[[], Sequence[PortReport]],
+        holders: Callable[[], Mapping[str, set[str]]],
+        patience_seconds: float = PATIENCE_SECONDS,
+    ) -> None:
+        self._device_probes = [
+            _Probe[Sequence[DeviceReport]](name, read, ()) for name, read in devices.items()
+        ]
+        self._port_probe = _Probe[Sequence[PortReport]]("sysfs", ports, ())
+        self._holder_probe = _Probe[Mapping[str, set[str]]]("the kubelet", holders, {})
+        self._patience_seconds = patience_seconds
+        # All that was ever seen, so that what disappears is reported and not just left out.
+        self._devices: dict[tuple[str, int], DeviceReport] = {}
+        self._ports: dict[str, PortReport] = {}
+
+    async def observe(self) -> Observation:
+        probes: list[_Probe[Any]] = [*self._device_probes, self._port_probe, self._holder_probe]
+        await asyncio.gather(*(probe.poll(self._patience_seconds) for probe in probes))
+        self._devices = {key: replace(each, fault=_GONE) for key, each in self._devices.items()} | {
+            (each.maker, each.index): each for probe in self._device_probes for each in probe.answer
+        }
+        self._ports = {
+            name: PortReport(name, "GONE", usable=False, problem=_GONE) for name in self._ports
+        } | {each.name: each for each in self._port_probe.answer}
+        # Unlike a fault, an old list of holders does harm: a new pod may reuse a name.
+        holders = {} if self._holder_probe.problem else self._holder_probe.answer
+        return Observation(
+            devices=tuple(
+                replace(device, pods=tuple(sorted(holders.get(device.id, ()))))
+                for device in self._devices.values()
+            ),
+            ports=tuple(self._ports.values()),
+            problems=tuple(probe.problem for probe in probes if probe.problem),
+        )
