@@ -31,8 +31,8 @@ SETTLE_SECONDS = 0.01
 COMMAND_ROUNDS = 3
 
 _SPEC = "{model: llama-3.1-8b, framework: torchtitan, seqLen: 8192, parallelism: {dp: 8, zero: 3}}"
-_LOG = "#  size  count  type  redop  root  time  algbw  busbw  #wrong\n" + "".join(
-    f"{2**n} {2**n // 4} float sum -1 {20 + 2**n / 2e5:.2f} 200.0 350.0 0\n" for n in range(10, 34)
+_LOG = f"# size count type redop root{' time algbw busbw #wrong' * 2}\n" + "".join(
+    f"{2**n} {2**n // 4} float sum -1{f' {2**n / 2e5:.2f} 200 350 0' * 2}\n" for n in range(14, 34)
 )
 # A method that is not named here is sent an empty request.
 REQUESTS: dict[str, Manifest] = {
