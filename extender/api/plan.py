@@ -20,6 +20,9 @@ from extender.v1 import plan_pb2 as pb
 if TYPE_CHECKING:
     from extender.dialects.settings import DialectSettings
 
+# In one request. The search for a very large mixture of experts takes seconds.
+MAX_SEARCHES = 4
+_MAX_BATCH = 1 << 26  # as for a stated globalBatch
 _SEVERITY = {
     Verdict.FITS: pb.Fit.FITS,
     Verdict.TIGHT: pb.Fit.TIGHT,
@@ -42,7 +45,7 @@ def plan(
         raise BadInput(f"the number of devices must be above 0, not {request.devices}")
     named = accelerator(request.device) if request.device else None
     jobs = read_jobs(request.text, dialect_settings, request.devices)
-    replies = []
+    replies, searches_left = [], MAX_SEARCHES
     for job in jobs:
         analysis = analyse(job.spec)
         reply = _describe(job, analysis)
@@ -54,7 +57,11 @@ def plan(
         _judge(reply, analysis, device)
         _estimate(reply, job.spec, device.accelerator)
         if reply.verdict != pb.Fit.FITS and not request.skip_suggestions:
-            _suggest(reply, job, device)
+            if searches_left:
+                _suggest(reply, job, device)
+                searches_left -= 1
+            else:
+                reply.warnings.append("plan this job alone to see what would fit")
         replies.append(reply)
     worst = max(replies, key=lambda reply: reply.verdict)
     worst.others.extend(reply for reply in replies if reply is not worst)
@@ -89,6 +96,9 @@ def _describe(job: Job, analysis: Analysis) -> pb.PlanResponse:
 
 def _layout(spec: Spec) -> pb.PlanLayout:
     layout = spec.parallelism
+    batch = spec.microbatches * spec.micro_batch * (layout.dp or 1)
+    if batch > _MAX_BATCH:
+        raise BadInput(f"a step would take {batch:,} sequences, above the limit of {_MAX_BATCH:,}")
     return pb.PlanLayout(
         devices=spec.devices or 0,
         tp=layout.tp,
@@ -99,7 +109,7 @@ def _layout(spec: Spec) -> pb.PlanLayout:
         zero=layout.zero,
         seq_len=spec.seq_len,
         micro_batch=spec.micro_batch,
-        global_batch=spec.microbatches * spec.micro_batch * (layout.dp or 1),
+        global_batch=batch,
         recompute=spec.recompute,
     )
 

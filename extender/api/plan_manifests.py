@@ -4,13 +4,12 @@ from functools import partial
 from typing import Any
 
 from extender.api.plan_input import DeviceType, Job, check_count, job_of_spec
-from extender.dialects.contract import Demand, Share
+from extender.dialects.contract import Demand, Share, running_devices
 from extender.dialects.registry import Dialects
 from extender.dialects.settings import DialectSettings
 from extender.errors import BadInput
 from extender.hardware.device import Hardware
 from extender.objects.pod import Lifetime
-from extender.scheduling.request import running_devices
 from extender.units import MIB
 from extender.workloads.manifests import Workload, read_workloads
 from extender.workloads.membership import membership

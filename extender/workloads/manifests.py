@@ -140,6 +140,8 @@ def _cleaned(value: Any) -> Any:
 
 def _explained(error: msgspec.ValidationError) -> str:
     text = str(error)
+    if text.startswith("Expected `int") and "got `str`" in text:
+        return f"{text}; write the number without quotes"
     if not text.startswith("Expected `str`"):
         return text
     if "`object`" in text and "annotations" in text:

@@ -73,7 +73,7 @@ def read_command(line: CommandLine) -> Reading:
     model = _model(flags)
     mapping = {"model": model, "parallelism": _parallelism(flags, model["layers"])}
     spec = spec_from_mapping(mapping | _training(flags, env) | _recompute(flags))
-    missing = list(flags.hidden)
+    missing = list(dict.fromkeys(flags.hidden))
     if not flags.has("--padded-vocab-size", "--vocab-size"):
         missing.append(f"--vocab-size (taken as {ASSUMED_VOCABULARY:,})")
     nodes = (flags.values.get("--nnodes") or flags.values.get("--num_nodes") or ["0"])[0]

@@ -16,6 +16,8 @@ UNKNOWN = "\0"
 # This runs inside a filter call.
 MAX_CHARACTERS = 32 * 1024
 _MAX_EXPANDED = 4 * MAX_CHARACTERS
+_MAX_STEPS = 4000  # over twice the longest of Megatron's example scripts
+_STEPS_PER_EXPANSION = 8
 _MAX_NESTING = 3
 _MAX_ITEMS = 4096
 
@@ -86,6 +88,7 @@ class _Shell:
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
         self._characters_left = _MAX_EXPANDED
+        self._steps_left = _MAX_STEPS
         self._open_blocks = 0
         self._guarded = False
 
@@ -112,8 +115,10 @@ class _Shell:
     def _script(self, script: str) -> Iterator[list[str]]:
         words: list[str] = []
         array: list[str] | None = None
+        self._step(_STEPS_PER_EXPANSION * (script.count("$") + script.count("`")))
         # YAML turns a file's CRLF into LF, but JSON keeps it.
         for token in _TOKEN.finditer(script.replace("\r\n", "\n") + "\n"):
+            self._step()
             if token["word"]:
                 (words if array is None else array).append(token["word"])
             elif token["bracket"] == "(" and words and words[-1].endswith("="):
@@ -153,6 +158,7 @@ class _Shell:
     def _fields(self, word: str) -> list[str]:
         fields = [""]
         for piece in _PIECE.findall(word):
+            self._step()
             if piece[0] == "'":
                 fields[-1] += piece[1:-1]
             elif piece[0] == '"' and not piece.endswith(('[@]}"', '$@"')):
@@ -182,6 +188,11 @@ class _Shell:
 
     def _operand(self, match: re.Match[str]) -> str:
         return self.variables.get(match[1], "?")[:20]
+
+    def _step(self, steps: int = 1) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise BadInput("the script is too long to follow")
 
     def _spend(self, text: str) -> str:
         self._characters_left -= len(text)

@@ -127,7 +127,8 @@ def _job(source: str | CommandLine, devices: int, pods: int, in_job: bool) -> Po
             spec = smallest_job(spec, devices)
             if in_job or nodes is None or spec.devices != devices:
                 missing += (f"the job's size (taken as {spec.devices} devices)",)
-                doubtful = True
+                # More replicas shrink a rank's share only if the state is sharded over them all.
+                doubtful |= spec.parallelism.zero > 0 and spec.parallelism.shard is None
             else:
                 pods = 1
         every_stage = tuple(stage.index for stage in _analysed(spec).stages)

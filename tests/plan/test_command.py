@@ -165,6 +165,7 @@ def test_a_cluster_is_judged_by_the_devices_that_the_job_could_get(planned, tmp_
             "alias",
         ),
         ("[" * 100_000, H100, "nested"),
+        (FITS | {"microBatch": "64k", "gradAccum": "1m"}, H100, "sequences, above the limit"),
         ([FITS] * 33, H100, "at most 32"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",

@@ -87,7 +87,8 @@ def test_the_flags_give_the_presets_parameters():
         "--num-experts 256 --moe-router-topk 8 --moe-ffn-hidden-size 2048 --vocab-size 129280 "
         "--moe-shared-expert-intermediate-size 2048 --moe-layer-freq '([0]*3+[1]*58)' "
         "--pipeline-model-parallel-size 16 --pipeline-model-parallel-layout 'Et*3|(tt|)*29,m|L' "
-        f"--expert-model-parallel-size 32 --seq-length 4096 --micro-batch-size 1 {MODERN}"
+        f"--expert-model-parallel-size 32 --seq-length 4096 --micro-batch-size 1 {MODERN} "
+        "--global-batch-size 4096"
     )
     spec = spec_of(deepseek, pods=64)
 
@@ -155,7 +156,9 @@ def test_a_reading_says_what_it_could_not_find():
 
 
 def test_an_unknown_number_of_nodes_is_not_taken_for_one():
-    training = training_of(script(f"torchrun --nnodes $NODES x.py {FLAGS}"), 8)
+    training = training_of(
+        script(f"torchrun --nnodes $N x.py {FLAGS} --use-distributed-optimizer"), 8
+    )
 
     assert (training.pods, training.doubtful) == (0, True)
 
@@ -177,6 +180,7 @@ def test_an_unknown_number_of_nodes_is_not_taken_for_one():
         (f"python x.py {FLAGS} --tensor-model-parallel-size 3", "tp 3 does not divide"),
         (f"python x.py {FLAGS} --pipeline-model-parallel-size 3", "32 layers do not divide"),
         (f"python x.py {FLAGS} --hybrid-override-pattern M", "is not modelled"),
+        ("pretrain_gpt.py " + "$(" * 10_000, "too long to follow"),
         ("A=pretrain_gpt.py;" + "A=$A$A;" * 60, "expands to more than"),
         (f"python x.py {FLAGS} " + "x" * 100_000, "exceed"),
     ],
@@ -189,7 +193,8 @@ def test_a_reading_that_cannot_be_judged_gives_a_reason_and_never_raises(text, r
 PIECES = st.sampled_from(
     [
         *FLAGS.split(),
-        *["'", '"', "(", ")", "${", "}", "$((", "))", "$A", "A=", "A+=(", ";", "|", "\\", "`", "$", "#", "if", "fi", "-c", "0", "-1", "1e9", "[1]*999999", "\x00"],
+        *("'", '"', "(", ")", "${", "}", "$((", "))", "$A", "A=", "A+=(", ";", "|", "\\", "`", "$"),
+        *("#", "if", "fi", "-c", "0", "-1", "1e9", "[1]*999999", "\0"),
         *("\n", "--num-experts", "--moe-layer-freq", "--pipeline-model-parallel-size", "--nnodes"),
         *("--pipeline-model-parallel-layout", "--num-layers-per-virtual-pipeline-stage"),
     ]

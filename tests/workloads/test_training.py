@@ -65,6 +65,7 @@ def test_a_size_that_nothing_gives_is_said_to_be_assumed():
 
     assert (training.pods, training.doubtful, training.stages) == (0, True, (0, 1, 2, 3))
     assert training.missing == ("the job's size (taken as 16 devices)",)
+    assert not training_of(ranked(llama(zero=0), 16)[9], 8).doubtful
 
 
 def test_a_pod_on_its_own_is_the_whole_job():
