@@ -121,6 +121,8 @@ def _read_json(text: str) -> Any:
 
 def _check_yaml_size(text: str) -> None:
     """Measure the tree from the parser's events, before anything recurses into it."""
+    if "*" not in text and sum(map(text.count, "[{-:?")) <= MAX_DEPTH // 2:
+        return  # No alias, and each of these marks opens at most two levels.
     values = 0
     anchored: dict[str | None, tuple[int, int]] = {}  # anchor: its values and its height
     enclosing: list[tuple[str | None, int]] = []  # anchor, and the values that came before it

@@ -42,6 +42,7 @@ _NVIDIA: tuple[_Row, ...] = (
     ("h100-pcie", "H100 PCIe", "h100 pcie", 79.18, 756, 64, 25),
     ("h100-80gb", "H100", "h100", 79.18, 989, 450, 50),
     ("h100-96gb", "H100 96GB", "h100", 95.0, 800, 450, 50),
+    ("h800-nvl", "H800 NVL", "h800 nvl", 93.1, 835, 64, 25),
     ("h800", "H800", "h800", 79.18, 989, 200, 50),
     ("h20-141gb", "H20-3e", "h20 3e", 139.81, 148, 450, 25),
     ("h20", "H20", "h20", 95.0, 148, 450, 25),
@@ -88,6 +89,8 @@ _ASCEND: tuple[_Row, ...] = (
     ("ascend-910b4", "Ascend 910B4", "910b4", 29.5, 280, 196, 25),
     ("ascend-910b", "Ascend 910B", "910b", 60.96, 313, 196, 25),
     ("ascend-910a", "Ascend 910A", "910a", 32.0, 256, 90, 12.5),
+    ("ascend-310p-24gb", "Ascend 310P", "310p", 21.0, 70, 16, 3),
+    ("ascend-310p-48gb", "Ascend 310P 48GB", "310p", 43.2, 70, 16, 3),
 )
 _DEVICES_PER_NODE = {"gb200": 4, "gb300": 4, "gh200": 1, "910c": 16, "910b2c": 16}
 
@@ -118,6 +121,8 @@ ACCELERATORS = {each.name: each for _, each in _ENTRIES}
 
 # A MIG instance or a vGPU profile (A100-4C, A10-8Q) carries its parent's name, not its size.
 _PARTITION = re.compile(r"\bmig\b|\b\d+g\.\d+gb\b|[a-z]\d+[a-z]*-\d{1,2}[abcq]\b|\bvir\d")
+# Cards sold with their memory doubled. Oversubscribing twice would advertise 49,128 MiB.
+_REFITTED = {("rtx-4090", 49140)}
 _STATED_SIZE = re.compile(r"\b(\d{2,3}) ?gi?b?\b")
 
 
@@ -127,8 +132,8 @@ def accelerator(name: str) -> Accelerator:
     if found := ACCELERATORS.get(key):
         return found
     candidates = _candidates(key)
-    if len(candidates) == 1 or candidates[:1] == [ACCELERATORS["h100-80gb"]]:
-        return candidates[0]
+    if usual := _usual(candidates):
+        return usual
     nearest = [each.name for each in candidates] or difflib.get_close_matches(key, ACCELERATORS)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else f"use {', '.join(ACCELERATORS)}"
     raise BadInput(f"unknown accelerator {name[:80]!r}; {hint}")
@@ -144,8 +149,10 @@ def recognise(model_text: str, memory_mib: int = 0) -> Accelerator | None:
     if not candidates:
         return None
     if not memory_mib:
-        # Clouds name the larger variant's size and leave the usual one bare (nvidia-tesla-a100).
-        return candidates[0]
+        # GKE names the larger variant's size and leaves the first bare: nvidia-tesla-a100.
+        return candidates[0] if "nvidia-tesla-" in model_text else _usual(candidates)
+    if (candidates[0].name, memory_mib) in _REFITTED:
+        return None
     advertised = memory_mib * MIB
     matching = [each for each in candidates if _same_size(each, advertised)]
     if matching:
@@ -161,6 +168,13 @@ def usable_bytes(model_text: str, memory_mib: int = 0) -> int:
     return min((size for size in sizes if size > 0), default=0)
 
 
+def _usual(candidates: list[Accelerator]) -> Accelerator | None:
+    """The one that a name means when no size comes with it."""
+    if len(candidates) == 1 or ACCELERATORS["h100-80gb"] in candidates:
+        return candidates[0]
+    return None
+
+
 def _same_size(known: Accelerator, nameplate_bytes: float) -> bool:
     return 0.97 < nameplate_bytes / known.usable_bytes < 1.12
 
@@ -169,6 +183,7 @@ def _candidates(model_text: str) -> list[Accelerator]:
     text = model_text[:200].lower().replace("_", "-")
     if _PARTITION.search(text):
         return []
+    text = text.replace("310p3", "310p")
     words = set(re.findall(r"[a-z0-9]+", re.sub(r"(ascend|rtx)", r"\1 ", text)))
     named = [(needed, each) for needed, each in _ENTRIES if needed <= words]
     most = max((len(needed) for needed, _ in named), default=0)

@@ -26,14 +26,12 @@ class Calibration:
     """NCCL's buffers for one parallel axis."""
     stream_units: float
     """Gathered layers and tables whose blocks FSDP's own streams keep cached."""
-    collective_buffers: float
-    """Whole-width activations that tensor-parallel collectives keep from being reused."""
-    pipeline_drift: float
-    """The share of activations stranded when such collectives overlap a pipeline's steady state."""
+    collectives_queued: float
+    """Buffers of tensor-parallel collectives in the launch queue, when the host runs ahead."""
     fragmentation: Mapping[str, float]
-    """By framework: cached blocks that fit nothing, as a share of the short-lived tensors."""
-    headroom_gib: Mapping[str, float]
-    """By framework: further memory that runs turned out to need outside the allocator."""
+    """By allocation pattern: cached blocks that fit nothing, over the short-lived tensors."""
+    headroom: Mapping[str, float]
+    """By framework: what runs that died show is needed beyond reserved memory, as a share of it."""
     bands: Mapping[str, Band]
     """By framework. One without a band has too few measured runs to give it one."""
 

@@ -1,4 +1,4 @@
-"""What differs between training frameworks, as data. Read from their sources, not fitted."""
+"""What differs between training frameworks, as data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,8 @@ class Loss(NamedTuple):
     """Saved until the backward pass."""
     stranded: float = 0
     """Freed before the peak, in blocks too small for what is allocated next."""
+    head_gradients: int = 0
+    """Copies of the head's gradient alive at the peak, where the loss goes through it in pieces."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,11 +45,15 @@ class Layers:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Framework:
-    calibrated_as: str
-    """Whose fitted constants apply."""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    evidence: str
+    """The framework whose measured runs speak for this one."""
+    allocation: Literal["preallocated", "accumulated", "eager"] = "eager"
+    """Its pattern of allocations, which decides how the cache fragments."""
+    records_streams: bool = False
+    """Its asynchronous collectives delay the reuse of their buffers."""
+    defaults: dict[str, Any] = field(default_factory=dict)
     """Fields of the spec that the framework sets differently."""
-    parallelism_defaults: Mapping[str, Any] = field(default_factory=dict)
+    parallelism_defaults: dict[str, Any] = field(default_factory=dict)
     layers: Layers
     losses: Mapping[str, Loss]
     split_loss: Loss | None = None
@@ -61,8 +67,10 @@ class Framework:
     """FSDP shards parameters from level 2 on, and works on CUDA streams of its own."""
     defers_reduction: Literal["never", "in pipelines", "always"] = "never"
     """When microbatches add to unsharded gradients, which are reduced once a step."""
-    update_gather_bytes: int = 0
-    """Temporary bytes a parameter while sharded optimizers exchange the updated weights."""
+    flattens_updates: bool = False
+    """Sharded optimizers exchange the new weights through two copies of them, one contiguous."""
+    lean_master_bytes: int = 4
+    """Of a master weight when the moments are 16-bit. 2: only the bits that bf16 lacks."""
     bucket_elements: int = 0
     """Of the buffer through which sharded gradients are reduced."""
     group_elements: int = 0
@@ -70,20 +78,22 @@ class Framework:
 
 
 # PyTorch's cross-entropy on upcast logits: log-probabilities, their gradient and the logits'
-# gradient are all fp32. Chunking by eight shrinks the last two; compiling leaves two 16-bit tensors.
+# gradient are all fp32. Chunking shrinks the last two; compiling leaves two 16-bit tensors.
 _LOSSES = {
     "standard": Loss(12, kept=4, stranded=2),
     "compiled": Loss(4, kept=2, stranded=2),
     "chunked": Loss(7, kept=4),
-    "fused-native": Loss(6, kept=4),
+    "fused-native": Loss(10, kept=4),
     "fused-te": Loss(2, kept=2),
-    "fused-linear": Loss(1, kept=0),
+    "fused-linear": Loss(1, kept=0, head_gradients=2),
 }
 _MEGATRON_LOSS = Loss(6, kept=4)  # One fp32 copy, worked on in place.
 _NANOTRON_LOSS = Loss(8, kept=4, stranded=2)  # Subtracting the maximum makes a second.
 
 _MEGATRON = Framework(
-    calibrated_as="megatron",
+    evidence="megatron",
+    allocation="preallocated",
+    lean_master_bytes=2,
     defaults={"master_weights": True, "vocab_multiple": 128},
     layers=Layers(fused_swiglu=True, score_bytes=2, expert_output_bytes=0, fp8_copies=True),
     losses=_LOSSES | {"standard": _MEGATRON_LOSS},
@@ -91,11 +101,11 @@ _MEGATRON = Framework(
     gradients="fused into buffer",
 )
 _HF = Framework(
-    calibrated_as="hf",
+    evidence="hf",
     defaults={"fused_optimizer": False},
     parallelism_defaults={"sequence_parallel": False},
     layers=Layers(fused_norm=False, autocast=True),
-    # The model's output holds on to the 16-bit logits.
+    # With the shifted copy of the logits that transformers 4.48 makes. Version 5 peaks at 12.
     losses=_LOSSES | {"standard": Loss(14, kept=6)},
     ddp_buckets=True,
     sharding="fsdp",
@@ -106,11 +116,11 @@ FRAMEWORKS = {
     "megatron": _MEGATRON,
     "mindspeed": replace(
         _MEGATRON,
-        calibrated_as="mindspeed",
+        evidence="mindspeed",
         defaults={**_MEGATRON.defaults, "transformer_engine": False},
     ),
     "torchtitan": Framework(
-        calibrated_as="torchtitan",
+        evidence="torchtitan",
         defaults={"param_dtype": "fp32", "recompute": "selective", "expandable_segments": True},
         parallelism_defaults={"zero": 3, "etp": 1, "cp_kind": "all-gather"},
         layers=Layers(
@@ -123,11 +133,14 @@ FRAMEWORKS = {
         # DTensor's loss spells log-softmax out, with one more fp32 temporary.
         split_loss=Loss(16, kept=4, stranded=2),
         stage_split="ends count as layers",
+        ddp_buckets=True,
         sharding="fsdp",
         defers_reduction="in pipelines",
     ),
     "nanotron": Framework(
-        calibrated_as="nanotron",
+        evidence="nanotron",
+        allocation="accumulated",
+        records_streams=True,
         defaults={"master_weights": True},
         layers=Layers(sequence_first=True),
         losses=_LOSSES | {"standard": _NANOTRON_LOSS},
@@ -135,11 +148,11 @@ FRAMEWORKS = {
         stage_split="by compute",
         gradients="added to buffer",
         ddp_buckets=True,
-        update_gather_bytes=4,
+        flattens_updates=True,
     ),
     "deepspeed": replace(
         _HF,
-        calibrated_as="deepspeed",
+        evidence="deepspeed",
         defaults={"master_weights": True, "fused_optimizer": False},
         parallelism_defaults={"sequence_parallel": False, "cp_kind": "all-to-all"},
         ddp_buckets=False,
@@ -150,12 +163,17 @@ FRAMEWORKS = {
     ),
     "hf": _HF,
     "torchtune": Framework(
-        calibrated_as="torchtune",
+        evidence="torchtune",
         defaults={"loss": "chunked"},
         parallelism_defaults={"zero": 3},
         layers=Layers(fused_norm=False, repeats_kv=True, keeps_gathered_input=True),
         # The model upcasts its logits outside the compiled loss; the chunked loss upcasts inside.
-        losses=_LOSSES | {"compiled": Loss(12, kept=4), "chunked": Loss(3.5, kept=2)},
+        losses=_LOSSES
+        | {"compiled": Loss(12, kept=4), "chunked": Loss(2.25, kept=2, head_gradients=2)},
         sharding="fsdp",
     ),
+}
+OTHER_NAMES = {
+    **dict.fromkeys(("megatron-lm", "megatron-core", "megatron-bridge", "nemo"), "megatron"),
+    **dict.fromkeys(("huggingface", "transformers", "trl"), "hf"),
 }

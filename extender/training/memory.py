@@ -1,16 +1,14 @@
-"""Peak memory on each pipeline stage."""
+"""Peak memory on each pipeline stage: the tensors, and what the allocator and NCCL add to them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from extender.training.activations import Activations
 from extender.training.calibration import CALIBRATION, Calibration
 from extender.training.cautions import cautions
+from extender.training.footprint import footprints
 from extender.training.frameworks import FRAMEWORKS
-from extender.training.pipeline import chunks_in_flight, stage_layers, stage_moe_layers
 from extender.training.spec import Spec
-from extender.training.state import ModelState, State
 from extender.units import GIB
 
 TERMS = (
@@ -23,6 +21,8 @@ TERMS = (
     "fragmentation",
     "runtime",
 )
+_DEVICES_PER_NODE = 8
+_COLLECTIVES_IN_A_LAYER = 4  # a gather and a scatter, around attention and around the MLP
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,8 @@ class Stage:
     allocated_bytes: int
     reserved_bytes: int
     device_bytes: int
+    releasable_bytes: int
+    """Cache, counted above, that the allocator gives back when the device is full."""
     moment: str
     """When the peak comes: `loss`, `backward`, `end of backward` or `update`."""
 
@@ -51,6 +53,7 @@ class Analysis:
     active_parameters: int
     stages: tuple[Stage, ...]
     warnings: tuple[str, ...]
+    calibration: Calibration
 
     def worst(self, stages: Iterable[int] | None = None) -> Stage:
         """The stage that needs most, among those numbered or else among all."""
@@ -58,132 +61,68 @@ class Analysis:
         return max(among, key=lambda stage: stage.device_bytes)
 
 
-class Footprint(NamedTuple):
-    """A stage's tensors, counted with no fitted constant."""
-
-    index: int
-    layers: int
-    state: State
-    moment: str
-    live: tuple[float, ...]
-    """The first six of `TERMS` at that moment."""
-    stranded: float
-    """Cached blocks that are known not to be reused."""
-    short_lived: float
-    """The most that is allocated and freed again within a step."""
-    collective_bytes: float
-    drifting_bytes: float
-
-
 def analyse(spec: Spec, calibration: Calibration = CALIBRATION) -> Analysis:
     """A spec whose dp is open is analysed as dp 1, with a warning."""
-    stages = tuple(calibrated(spec, each, calibration) for each in footprints(spec))
-    model = spec.model
-    return Analysis(spec, model.parameters, model.active_parameters, stages, cautions(spec))
+    model, layout, framework = spec.model, spec.parallelism, FRAMEWORKS[spec.framework]
+    activations = Activations(spec)
+    pattern = "expandable" if spec.expandable_segments else framework.allocation
+    fragmentation = calibration.fragmentation[pattern]
+    queued, releasable = _queued_collectives(spec, calibration)
+    queued_bytes = int(queued * activations.gathered_bytes)
+    axes = sum(
+        degree > 1 for degree in (layout.tp, layout.pp, layout.cp, layout.ep, layout.dp or 1)
+    )
+    outside = (calibration.context_gib + axes * calibration.communicator_gib) * GIB
+    headroom = calibration.headroom.get(framework.evidence, 0)
 
-
-def footprints(spec: Spec) -> list[Footprint]:
-    """The peak is the worst of four moments in a step, not a sum of each term's worst."""
-    model, layout, microbatches = spec.model, spec.parallelism, spec.microbatches
-    activations, model_state = Activations(spec), ModelState(spec)
-    dense_layer = activations.layer(moe=False)
-    moe_layer = activations.layer(moe=True) if model.experts else dense_layer
-    loss, logits = activations.loss, activations.logit_elements
-    layers = stage_layers(spec)
-    states: dict[tuple[int, int, bool, bool], State] = {}
     stages = []
-    for index, moe in enumerate(stage_moe_layers(spec, layers)):
-        first, last, dense = index == 0, index == layout.pp - 1, layers[index] - moe
-        if last:
-            moe += model.mtp_layers if model.experts else 0
-            dense += 0 if model.experts else model.mtp_layers
-        if (key := (dense, moe, first, last)) not in states:
-            states[key] = model_state.stage(dense, moe, first=first, last=last)
-        state = states[key]
-
-        in_flight = chunks_in_flight(spec, index, microbatches)
-        chunk = (dense * dense_layer.kept + moe * moe_layer.kept) / layout.vpp
-        if not last:
-            chunk += activations.stream_bytes  # its output, until the next stage has it
-        saved = in_flight * chunk
-        working = max(dense_layer.working if dense else 0, moe_layer.working if moe else 0)
-        one_layer = max(dense_layer.kept if dense else 0, moe_layer.kept if moe else 0)
-        losses = (1 + model.mtp_layers) * (
-            in_flight // layout.vpp if layout.schedule == "gpipe" else 1
+    for index, (layers, state, moment, peak, stranded) in enumerate(footprints(spec, activations)):
+        sizes = [
+            int(state.weights),
+            int(peak.gradients),
+            int(state.optimizer),
+            int(peak.activations),
+            int(peak.logits),
+            int(peak.buffers + state.buffers + calibration.workspace_gib * GIB),
+        ]
+        allocated = sum(sizes)
+        cached = queued_bytes + int(
+            stranded
+            + fragmentation * (sum(peak) - state.early_gradients)
+            + calibration.stream_units * state.stream_unit
         )
-        waiting = last * (losses - 1) * logits * loss.kept
-        at_loss = saved + last * losses * activations.head_input_bytes
-        at_end = saved - chunk + one_layer + working
-
-        early, late = state.early_gradients, state.gradients
-        moments = {
-            "loss": (early, at_loss, waiting + last * logits * loss.peak, state.at_loss),
-            "backward": (early, saved + working, waiting, state.at_last_layer),
-            "end of backward": (late, at_end, 0, state.at_first_layer),
-            "update": (late, 0, 0, state.at_update),
-        }
-        totals = {name: sum(terms) for name, terms in moments.items()}
-        moment = max(totals, key=totals.__getitem__)
-        gradients, tensors, logit_bytes, buffers = moments[moment]
-        # The caching allocator keeps a pool for each stream, and each pool has its own peak.
-        pools = state.stream_gradients + max(
-            totals["loss"] + last * logits * loss.stranded, totals["backward"]
-        )
+        reserved = allocated + cached
+        runtime = int(outside + headroom * (reserved - releasable * queued_bytes))
         stages.append(
-            Footprint(
+            Stage(
                 index=index,
-                layers=layers[index],
-                state=state,
+                layers=layers,
+                parameters=int(state.parameters),
+                expert_parameters=int(state.expert_parameters),
+                terms=dict(zip(TERMS, (*sizes, cached, runtime), strict=True)),
+                allocated_bytes=allocated,
+                reserved_bytes=reserved,
+                device_bytes=reserved + runtime,
+                releasable_bytes=releasable * queued_bytes,
                 moment=moment,
-                live=(
-                    state.weights,
-                    gradients,
-                    state.optimizer,
-                    tensors,
-                    logit_bytes,
-                    buffers + state.buffers,
-                ),
-                stranded=max(0, pools - totals[moment]),
-                short_lived=totals[moment] - early,
-                collective_bytes=activations.gathered_bytes if layout.tp > 1 else 0,
-                drifting_bytes=saved
-                if layout.tp > 1 and 1 < in_flight < microbatches * layout.vpp
-                else 0,
             )
         )
-    return stages
+    counts = model.parameters, model.active_parameters
+    return Analysis(spec, *counts, tuple(stages), cautions(spec), calibration)
 
 
-def calibrated(spec: Spec, footprint: Footprint, constants: Calibration) -> Stage:
-    """Add what the allocator, the driver and NCCL take on top of the tensors."""
-    layout, framework, state = spec.parallelism, FRAMEWORKS[spec.framework], footprint.state
-    terms = [int(size) for size in footprint.live]
-    terms[-1] += int(constants.workspace_gib * GIB)
-    allocated = sum(terms)
-    cached = int(
-        footprint.stranded
-        + constants.fragmentation[framework.calibrated_as] * footprint.short_lived
-        + constants.stream_units * state.stream_unit
-        + constants.collective_buffers * footprint.collective_bytes
-        + constants.pipeline_drift * footprint.drifting_bytes
-    )
-    axes = (
-        (layout.tp > 1)
-        + (layout.pp > 1)
-        + (layout.cp > 1)
-        + (layout.ep > 1)
-        + ((layout.dp or 1) > 1)
-    )
-    headroom = constants.headroom_gib.get(framework.calibrated_as, 0)
-    runtime = int((constants.context_gib + constants.communicator_gib * axes + headroom) * GIB)
-    return Stage(
-        index=footprint.index,
-        layers=footprint.layers,
-        parameters=int(state.parameters),
-        expert_parameters=int(state.expert_parameters),
-        terms=dict(zip(TERMS, (*terms, cached, runtime), strict=True)),
-        allocated_bytes=allocated,
-        reserved_bytes=allocated + cached,
-        device_bytes=allocated + cached + runtime,
-        moment=footprint.moment,
-    )
+def _queued_collectives(spec: Spec, calibration: Calibration) -> tuple[float, bool]:
+    """Tensor-parallel buffers that are freed but not yet reusable, and whether they give way.
+
+    A buffer recorded on NCCL's stream waits for the device to catch up with the host. When the host
+    gets far ahead was read off measured runs: once microbatches queue, or, if collectives leave the
+    node, whenever no pipeline makes it wait. Runs of that last kind survived a full device.
+    """
+    layout = spec.parallelism
+    if layout.tp == 1 or not FRAMEWORKS[spec.framework].records_streams:
+        return 0, False
+    across_nodes = layout.tp > _DEVICES_PER_NODE
+    runs_ahead = layout.pp == 1 if across_nodes else spec.microbatches > layout.pp
+    if runs_ahead:
+        return calibration.collectives_queued, across_nodes
+    return _COLLECTIVES_IN_A_LAYER, False

@@ -18,6 +18,8 @@ class Matrix(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Model:
     name: str = "custom"
+    unverified: bool = False
+    """Read from the config.json of an unknown family, as if it were built like Llama."""
     layers: int
     hidden: int
     ffn: int
@@ -171,6 +173,7 @@ _WIDTH_OR_NONE = count(1 << 20, least=0)
 # Each field's limits, far above any model trained so far.
 MODEL_READERS: dict[str, Reader] = {
     "name": text,
+    "unverified": flag,
     "layers": count(1024),
     "hidden": _WIDTH,
     "ffn": _WIDTH,

@@ -93,6 +93,10 @@ class Parallelism:
             raise BadInput(
                 f"parallelism.tp {self.tp} does not divide the model's {model.kv_heads} KV heads"
             )
+        if model.moe_layers() < model.layers and model.ffn % self.tp:
+            raise BadInput(
+                f"parallelism.tp {self.tp} does not divide the model's MLP width of {model.ffn}"
+            )
         if self.cp_kind == "all-to-all" and model.heads % (self.tp * self.cp):
             raise BadInput(
                 f"parallelism: with all-to-all context parallelism, tp {self.tp} x cp {self.cp} "

@@ -8,20 +8,13 @@ from extender.errors import BadInput
 from extender.training.keys import folded, nearest, shown
 from extender.training.model import Model
 
-_LLAMA_2: dict[str, Any] = {"vocab": 32000}
-_LLAMA_3: dict[str, Any] = {"vocab": 128256}
-_OLMO_2: dict[str, Any] = {"vocab": 100352, "qk_norm": "full"}
-_OLMO_3: dict[str, Any] = {"vocab": 100278, "qk_norm": "full"}
-_QWEN_2: dict[str, Any] = {"vocab": 152064, "bias": "qkv"}
-_QWEN_3: dict[str, Any] = {"vocab": 151936, "qk_norm": "head"}
-_LATENT: dict[str, Any] = {"kv_lora_rank": 512, "rope_dim": 64, "v_head_dim": 128}
-
 
 def _model(
     name: str, layers: int, hidden: int, ffn: int, heads: int, kv_heads: int, **rest: Any
 ) -> Model:
     shape = {"layers": layers, "hidden": hidden, "ffn": ffn, "heads": heads, "kv_heads": kv_heads}
-    return Model(name=name, **(shape | {"head_dim": 128} | rest))
+    fields: dict[str, Any] = shape | {"head_dim": 128} | rest
+    return Model(name=name, **fields)
 
 
 def _experts(top_k: int, of: int, width: int, shared: int = 0, dense: int = 0) -> dict[str, Any]:
@@ -33,6 +26,21 @@ def _experts(top_k: int, of: int, width: int, shared: int = 0, dense: int = 0) -
         "dense_layers": dense,
     }
 
+
+_LLAMA_2: dict[str, Any] = {"vocab": 32000}
+_LLAMA_3: dict[str, Any] = {"vocab": 128256}
+_OLMO_2: dict[str, Any] = {"vocab": 100352, "qk_norm": "full"}
+_OLMO_3: dict[str, Any] = {"vocab": 100278, "qk_norm": "full"}
+_QWEN_2: dict[str, Any] = {"vocab": 152064, "bias": "qkv"}
+_QWEN_3: dict[str, Any] = {"vocab": 151936, "qk_norm": "head"}
+_LATENT = {"kv_lora_rank": 512, "rope_dim": 64, "v_head_dim": 128}
+_DEEPSEEK_V2_LITE = _experts(6, 64, 1408, shared=2, dense=1) | _LATENT | {"vocab": 102400}
+_DEEPSEEK_V3 = _experts(8, 256, 2048, shared=1, dense=3) | _LATENT
+_DEEPSEEK_V3 |= {"vocab": 129280, "q_lora_rank": 1536, "mtp_layers": 1}
+_TRINITY_LARGE = _experts(4, 256, 3072, shared=1, dense=6)
+_TRINITY_LARGE |= {"vocab": 200192, "gated_attention": True, "qk_norm": "head", "norms": 4}
+_GPT_3: dict[str, Any] = {"vocab": 50257, "tied": True, "positions": 2048, "dropout": 0.1}
+_GPT_3 |= {"mlp": "gelu", "norm": "layer", "bias": "all"}
 
 _MODELS = (
     _model("llama-2-7b", 32, 4096, 11008, 32, 32, **_LLAMA_2),
@@ -63,34 +71,10 @@ _MODELS = (
     _model("qwen3-32b", 64, 5120, 25600, 64, 8, **_QWEN_3),
     _model("qwen3-30b-a3b", 48, 2048, 6144, 32, 4, **_QWEN_3, **_experts(8, 128, 768)),
     _model("qwen3-235b-a22b", 94, 4096, 12288, 64, 4, **_QWEN_3, **_experts(8, 128, 1536)),
-    _model(
-        *("deepseek-v2-lite", 27, 2048, 10944, 16, 16),
-        **{"vocab": 102400, **_LATENT},
-        **_experts(6, 64, 1408, shared=2, dense=1),
-    ),
-    _model(
-        *("deepseek-v3", 61, 7168, 18432, 128, 128),
-        **{"vocab": 129280, "q_lora_rank": 1536, "mtp_layers": 1, **_LATENT},
-        **_experts(8, 256, 2048, shared=1, dense=3),
-    ),
-    _model(
-        *("trinity-large", 60, 3072, 12288, 48, 8),
-        vocab=200192,
-        gated_attention=True,
-        qk_norm="head",
-        norms=4,
-        **_experts(4, 256, 3072, shared=1, dense=6),
-    ),
-    _model(
-        *("gpt-3-175b", 96, 12288, 49152, 96, 96),
-        vocab=50257,
-        tied=True,
-        positions=2048,
-        dropout=0.1,
-        mlp="gelu",
-        norm="layer",
-        bias="all",
-    ),
+    _model("deepseek-v2-lite", 27, 2048, 10944, 16, 16, **_DEEPSEEK_V2_LITE),
+    _model("deepseek-v3", 61, 7168, 18432, 128, 128, **_DEEPSEEK_V3),
+    _model("trinity-large", 60, 3072, 12288, 48, 8, **_TRINITY_LARGE),
+    _model("gpt-3-175b", 96, 12288, 49152, 96, 96, **_GPT_3),
 )
 _SAME_SHAPE = {
     "llama-3-8b": "llama-3.1-8b",

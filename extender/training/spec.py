@@ -8,7 +8,7 @@ import yaml
 
 from extender.documents import read_document
 from extender.errors import BadInput
-from extender.training.frameworks import FRAMEWORKS
+from extender.training.frameworks import FRAMEWORKS, OTHER_NAMES
 from extender.training.keys import Section, choice, count, flag, real, several
 from extender.training.model import Model
 from extender.training.model_reader import read_model, written_model
@@ -86,15 +86,22 @@ class Spec:
         layout.check_model(self.model)
         if self.seq_len % layout.cp:
             raise BadInput(f"seqLen {self.seq_len} is not a multiple of parallelism.cp {layout.cp}")
-        if self.global_batch is None:
-            return
-        at_once = self.micro_batch * (layout.dp or 1)
-        batch = f"microBatch {self.micro_batch}" + (f" x dp {layout.dp}" if layout.dp else "")
-        if self.global_batch % at_once:
-            raise BadInput(f"globalBatch {self.global_batch} is not a multiple of {batch}")
-        if layout.dp and self.grad_accum and self.grad_accum != self.microbatches:
+        if self.global_batch:
+            self._check_batch(self.global_batch)
+        if layout.vpp > 1 and self.microbatches < layout.pp:
             raise BadInput(
-                f"globalBatch {self.global_batch} is not {batch} x gradAccum {self.grad_accum}"
+                f"parallelism.vpp {layout.vpp} needs a microbatch for each of pp {layout.pp} "
+                f"stages, but a step has {self.microbatches}"
+            )
+
+    def _check_batch(self, global_batch: int) -> None:
+        dp = self.parallelism.dp
+        at_once = f"microBatch {self.micro_batch}" + (f" x dp {dp}" if dp else "")
+        if global_batch % (self.micro_batch * (dp or 1)):
+            raise BadInput(f"globalBatch {global_batch} is not a multiple of {at_once}")
+        if dp and self.grad_accum and self.grad_accum != self.microbatches:
+            raise BadInput(
+                f"globalBatch {global_batch} is not {at_once} x gradAccum {self.grad_accum}"
             )
 
     @property
@@ -193,11 +200,10 @@ def spec_from_mapping(mapping: Mapping[str, Any]) -> Spec:
         if "rank" not in given["lora"]:
             raise BadInput("lora.rank is required")
         given["lora"] = Lora(**given["lora"])
-    if "offload" in given:
-        given["offload"] = tuple(sorted(set(given["offload"]) - {"none"}))
     framework = FRAMEWORKS[given.get("framework", "megatron")]
     layout = framework.parallelism_defaults | given.get("parallelism", {})
-    return Spec(**(framework.defaults | given | {"parallelism": Parallelism(**layout)}))
+    given["parallelism"] = Parallelism(**layout)
+    return Spec(**(framework.defaults | given))
 
 
 def _defaults(record: type) -> dict[str, Any]:
@@ -205,7 +211,7 @@ def _defaults(record: type) -> dict[str, Any]:
 
 
 def _read_offload(value: Any, path: str) -> tuple[str, ...]:
-    return () if value is False else tuple(_OFFLOADED(value, path))
+    return () if value is False else tuple(sorted(set(_OFFLOADED(value, path)) - {"none"}))
 
 
 _DTYPE_SPELLINGS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
@@ -213,27 +219,17 @@ _DTYPE = choice("bf16", "fp16", "fp32", also=_DTYPE_SPELLINGS)
 _OFFLOADED = several(
     choice("none", "optimizer", "parameters", "activations", also={"params": "parameters"}), 4
 )
+_LINEAR_LAYERS = ("q", "k", "v", "qkv", "o", "gate", "up", "down")
+_PEFT_NAMES = {f"{name}_proj": name for name in _LINEAR_LAYERS} | {"all-linear": "all"}
 _LORA = Section(
     rank=count(1 << 16),
-    targets=several(
-        choice(
-            *("q", "k", "v", "qkv", "o", "gate", "up", "down", "all"),
-            also={
-                f"{name}_proj": name for name in ("q", "k", "v", "qkv", "o", "gate", "up", "down")
-            }
-            | {"all-linear": "all"},
-        ),
-        16,
-    ),
+    targets=several(choice(*_LINEAR_LAYERS, "all", also=_PEFT_NAMES), 16),
     dropout=real(0, 1),
-    quantize=choice("none", "int8", "nf4", also={"false": "none", "4bit": "nf4", "8bit": "int8"}),
+    quantize=choice("none", "int8", "nf4", also={"false": "none", "int4": "nf4", "fp4": "nf4"}),
 )
 _SPEC = Section(
     model=read_model,
-    framework=choice(
-        *FRAMEWORKS,
-        also={"megatron-lm": "megatron", "huggingface": "hf", "transformers": "hf"},
-    ),
+    framework=choice(*FRAMEWORKS, also=OTHER_NAMES),
     seq_len=count(1 << 24),
     micro_batch=count(1 << 16),
     global_batch=count(1 << 26),

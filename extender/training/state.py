@@ -44,6 +44,8 @@ class State(NamedTuple):
     at_last_layer: float
     at_first_layer: float
     at_update: float
+    update_block: float
+    """The part of `at_update` that is one block, larger than any in the cache."""
     stream_unit: float
     """The size of the blocks that FSDP's own streams cache."""
     stream_gradients: float
@@ -81,49 +83,23 @@ class ModelState:
             for a, b, c, d in zip(self._dense, self._moe, self._embedding, self._head, strict=True)
         )
         layer = self._moe if moe else self._dense
-        weights = held.stored_shard_bytes if self._sharded_weights else held.stored_bytes
+        weights = held.stored_bytes
+        if self._sharded_weights:
+            weights = 0 if "parameters" in spec.offload else held.stored_shard_bytes
         gradients = self._gradient * (held.trained_shard if layout.zero >= 2 else held.trained)
-        optimizer, at_update = self._optimizer(held)
         if spec.optimizer_in_backward or ("optimizer" in spec.offload and layout.zero >= 2):
             gradients = 0
-        if "parameters" in spec.offload and self._sharded_weights:
-            weights = 0
-        accumulating = spec.microbatches > 1
-        early = gradients if accumulating or framework.gradients != "autograd" else 0
+        early = gradients if spec.microbatches > 1 or framework.gradients != "autograd" else 0
+        optimizer, at_update = self._optimizer(held, tables=embeds + heads)
+        update_block = 0.0
+        if framework.flattens_updates and layout.shard_degree > 1:
+            update_block = held.stored_bytes
+            at_update += 2 * update_block + held.stored_shard_bytes
 
-        # A weight's gradient is first made whole, in the compute type.
-        head_gradient = last * self._head.trained * self._value
-        embedding_gradient = first * self._embedding.trained * self._value
-        layer_gradient = layer.trained * self._value
-        buffers, at_loss, at_last_layer, at_first_layer = 0.0, 0.0, 0.0, 0.0
-        if framework.gradients == "fused into buffer":
-            # Kernels add straight into the buffer and hand autograd a placeholder of each shape.
-            buffers = self._placeholders(dense, moe) if spec.transformer_engine else 0
-            at_loss, at_first_layer = head_gradient, embedding_gradient
-        elif framework.gradients == "added to buffer":
-            at_last_layer, at_first_layer = head_gradient, held.trained * self._value
-        else:
-            at_last_layer = head_gradient + layer_gradient
-            in_place = not (early or spec.model.tied or self._sharded_weights) and gradients
-            at_first_layer = 0 if in_place else max(embedding_gradient, layer_gradient)
-
-        if framework.ddp_buckets and layout.zero == 0 and (layout.dp or 1) * layout.cp > 1:
-            buffers += held.trained * self._trained
-        if layout.zero:
-            buffers += min(framework.bucket_elements, held.trained) * self._value
-        if layout.shard_degree > 1:
-            at_update += framework.update_gather_bytes * held.trained
-        if spec.fp8 and framework.layers.fp8_copies:
-            buffers += 2 * (dense * self._dense.parameters + moe * self._moe.parameters)
-
-        copies, reducing, unit = self._weight_copies(held, layer, first or last)
-        deferred = framework.defers_reduction == "always" or (
-            framework.defers_reduction == "in pipelines" and layout.pp > 1
-        )
-        if self._fsdp and deferred and accumulating and layout.shard_degree > 1:
-            copies += held.trained * (self._gradient if layout.pp > 1 else self._value)
-        if spec.lora and spec.lora.quantize != "none":
-            reducing += self._value * spec.model.hidden * spec.model.ffn / layout.tp
+        at_loss, at_last_layer, at_first_layer = self._fresh_gradients(held, layer, first, last)
+        if gradients and not (early or spec.model.tied or self._sharded_weights):
+            at_first_layer = 0  # They become the stored gradients, with no copy.
+        copies, reducing, unit = self._weight_copies(held, layer, has_table=first or last)
         return State(
             parameters=held.parameters,
             expert_parameters=held.expert_parameters,
@@ -131,59 +107,97 @@ class ModelState:
             optimizer=optimizer,
             gradients=gradients,
             early_gradients=early,
-            buffers=buffers,
+            buffers=self._standing_buffers(held, dense, moe),
             at_loss=at_loss + copies,
-            at_last_layer=at_last_layer + copies + reducing,
+            at_last_layer=at_last_layer + reducing + copies,
             at_first_layer=at_first_layer + reducing + (copies if early else min(copies, unit)),
             at_update=at_update,
+            update_block=update_block,
             stream_unit=unit if self._fsdp else 0,
             stream_gradients=gradients - early if self._fsdp and unit else 0,
         )
 
-    def _weight_copies(self, held: Part, layer: Part, has_table: bool) -> tuple[float, ...]:
-        """Weights gathered or cast for use, a gradient being reduced, and one layer and table."""
-        spec, layout = self._spec, self._spec.parallelism
+    def _fresh_gradients(
+        self, held: Part, layer: Part, first: bool, last: bool
+    ) -> tuple[float, float, float]:
+        """Whole 16-bit gradients not yet stored: at the loss, the last layer and the first."""
+        spec, framework = self._spec, self._framework
+        head = last * self._head.trained * self._value
+        embedding = first * self._embedding.trained * self._value
+        at_loss = head * framework.losses[spec.loss].head_gradients
+        if framework.gradients == "fused into buffer":
+            return max(at_loss, head), 0, embedding
+        if framework.gradients == "added to buffer":
+            return at_loss, head, held.trained * self._value
+        one_layer = layer.trained * self._value
+        return at_loss, head + one_layer, max(embedding, one_layer)
+
+    def _standing_buffers(self, held: Part, dense: int, moe: int) -> float:
+        spec, framework, layout = self._spec, self._framework, self._spec.parallelism
+        size = 0.0
+        if framework.gradients == "fused into buffer" and spec.transformer_engine:
+            size += self._placeholders(dense, moe)
+        if layout.zero:
+            size += min(framework.bucket_elements, held.trained) * self._value
+        elif framework.ddp_buckets and (layout.dp or 1) * layout.cp > 1:
+            size += held.trained * self._trained
+        if spec.fp8 and framework.layers.fp8_copies:
+            size += 2 * (dense * self._dense.parameters + moe * self._moe.parameters)
+        return size
+
+    def _weight_copies(self, held: Part, layer: Part, *, has_table: bool) -> tuple[float, ...]:
+        """Weights gathered or cast; one unit's temporaries; a layer and a table gathered."""
+        spec, framework, layout = self._spec, self._framework, self._spec.parallelism
+        quantized = spec.lora and spec.lora.quantize != "none"
+        dequantized = (
+            self._value * spec.model.hidden * spec.model.ffn / layout.tp if quantized else 0
+        )
         if not (self._sharded_weights and held.gathered_bytes):
-            saved_casts = spec.casts_weights and spec.recompute != "full"
-            return held.compute_bytes if saved_casts else 0, 0, 0
+            # A cast is saved for the backward pass like any input, unless that is recomputed.
+            casts = self._head if spec.recompute == "full" else held
+            return spec.casts_weights * casts.compute_bytes, dequantized, 0
         table = self._head.gathered_bytes * has_table
+        copies = held.gathered_bytes
         reshards = layout.reshard_after_forward
         if layout.zero == 3 and (layout.pp == 1 if reshards is None else reshards):
-            # The layer at work and the one being fetched.
-            live = max(table + 2 * layer.gathered_bytes, self._framework.group_elements * 2)
-            copies = min(live, held.gathered_bytes)
-        else:
-            copies = held.gathered_bytes
-        reduced = max(layer.trained, self._head.trained * has_table)
-        return copies, reduced * self._gradient, table + layer.gathered_bytes
+            at_work_and_next = table + 2 * layer.gathered_bytes
+            copies = min(copies, max(at_work_and_next, framework.group_elements * self._value))
+        if spec.microbatches > 1 and layout.shard_degree > 1:
+            if framework.defers_reduction == "always":
+                copies += held.trained * self._value
+            elif framework.defers_reduction == "in pipelines" and layout.pp > 1:
+                copies += held.trained * self._gradient
+        reducing = max(layer.trained, self._head.trained * has_table) * self._gradient
+        return copies, reducing + dequantized, table + layer.gathered_bytes
 
-    def _optimizer(self, held: Part) -> tuple[float, float]:
+    def _optimizer(self, held: Part, tables: int) -> tuple[float, float]:
         """The state that stays, and the temporaries of an update."""
-        spec = self._spec
-        if "optimizer" in spec.offload:
+        spec, framework = self._spec, self._framework
+        if "optimizer" in spec.offload or not held.trained:
             return 0, 0
         updated = 4 if spec.master_weights else self._trained
         moment = DTYPE_BYTES[spec.optimizer_dtype] if spec.optimizer_dtype else updated
-        # Muon leaves the embedding and the head to Adam.
-        tables = min(1, 2 * self._head.trained / held.trained) if held.trained else 0
         moments = {
             "adamw": 2 * moment,
             "adamw-8bit": 2.03,
             "paged-adamw-8bit": 0,  # In unified memory, which gives way to other tensors.
-            "muon": moment * (1 + tables),
+            "muon": moment * (1 + tables * self._head.trained / held.trained),  # Adam has those.
             "sgd": moment,
             "adafactor": 0,
         }[spec.optimizer]
-        has_master = spec.master_weights and self._trained < 4
-        temporary = 4 if has_master and self._gradient < 4 and not spec.optimizer_dtype else 0
+        master, temporary = 0, 0
+        if spec.master_weights and self._trained < 4:
+            master = 4 if moment == 4 else framework.lean_master_bytes
+            temporary = 4 if self._gradient < moment else 0  # gradients upcast for the update
         if spec.optimizer == "adamw" and not (spec.fused_optimizer or spec.optimizer_in_backward):
             temporary += moment
         at_once = held.trained_shard
-        if spec.parallelism.zero == 3 and self._framework.group_elements:
-            at_once = min(at_once, self._framework.group_elements)
-        return held.trained_shard * (4 * has_master + moments), at_once * temporary
+        if spec.parallelism.zero == 3 and framework.group_elements:
+            at_once = min(at_once, framework.group_elements)
+        return held.trained_shard * (master + moments), at_once * temporary
 
     def _placeholders(self, dense: int, moe: int) -> float:
+        """Kernels add straight into the buffer, and hand autograd one dummy of each shape."""
         model, tp = self._spec.model, self._spec.parallelism.tp
         widths = bool(dense) * model.ffn / tp
         if moe:

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from extender.hardware.catalogue import Accelerator
-from extender.training.memory import Analysis
+from extender.training.calibration import Band
+from extender.training.frameworks import FRAMEWORKS
+from extender.training.memory import Analysis, Stage
 from extender.units import GIB, gib
+
+# Dropless routing has no bound. This is a margin on activations for it, not a measurement.
+_HOT_EXPERTS = 0.25
 
 
 class Verdict(StrEnum):
@@ -36,9 +41,31 @@ def demand(
     analysis: Analysis, accelerator: Accelerator | None = None, stages: Iterable[int] | None = None
 ) -> Demand:
     """What one device must have to hold any of `stages` (None: all of them)."""
-    need = analysis.worst(stages).device_bytes
-    below, above = (0.75, 1.25) if accelerator and accelerator.kind == "NPU" else (0.95, 1.1)
-    return Demand(int(need * below), need, int(need * above))
+    spec = analysis.spec
+    held = analysis.stages if stages is None else [analysis.stages[index] for index in stages]
+    band = analysis.calibration.bands.get(FRAMEWORKS[spec.framework].evidence)
+    unmeasured_offload = any(part != "activations" for part in spec.offload)
+    if unmeasured_offload or (accelerator is not None and accelerator.kind == "NPU"):
+        band = None
+    least, safe = 0.0, 0.0
+    for stage in held:
+        low, high = _within(band, stage) if band else _on_any_reading(stage)
+        if spec.routes_unevenly:
+            high += _HOT_EXPERTS * stage.terms["activations"]
+        least, safe = max(least, low), max(safe, high)
+    return Demand(int(least), max(stage.device_bytes for stage in held), int(safe))
+
+
+def _within(band: Band, stage: Stage) -> tuple[float, float]:
+    return band.low * (stage.device_bytes - stage.releasable_bytes), band.high * stage.device_bytes
+
+
+def _on_any_reading(stage: Stage) -> tuple[float, float]:
+    """With no runs to go by, trust the state to a tenth and other tensors to a factor of two."""
+    terms = stage.terms
+    state = terms["weights"] + terms["gradients"] + terms["optimizer"]
+    others = stage.allocated_bytes - state
+    return 0.9 * state + 0.5 * others, stage.device_bytes + 0.1 * state + others
 
 
 def judge(

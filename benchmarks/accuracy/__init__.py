@@ -1,0 +1,1 @@
+"""The memory analysis against measured runs."""

@@ -1,0 +1,25 @@
+"""What the product says about each row."""
+
+from typing import Any
+
+from benchmarks.accuracy.runs import Row, device_of, figures_gib, spec_of
+from extender.errors import BadInput
+from extender.training.calibration import CALIBRATION, Calibration
+from extender.training.memory import analyse
+from extender.training.verdict import judge
+
+Prediction = dict[str, Any]
+
+
+def predict(row: Row, calibration: Calibration = CALIBRATION) -> Prediction:
+    """The verdict is the whole job's; the figures are those of the row's rank."""
+    try:
+        analysis = analyse(spec_of(row), calibration)
+        accelerator, usable_bytes = device_of(row)
+    except BadInput as error:
+        return {"unsupported": str(error)}
+    figures = figures_gib(row, analysis.stages)
+    return {
+        "verdict": judge(analysis, accelerator, usable_bytes).verdict.value,
+        **{f"{counter}_gib": round(size, 3) for counter, size in figures.items()},
+    }
