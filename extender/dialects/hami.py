@@ -66,7 +66,7 @@ def assigned(pod: Pod, key: str) -> list[list[tuple[str, int, int]]]:
     found = (
         [
             (fields[0].partition("[")[0], number(fields[2]), number(fields[3]))
-            for fields in records(slot, (4,))
+            for fields in records(f"{slot}:", (4,))
             if fields[0]
         ]
         for slot in slots

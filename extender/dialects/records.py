@@ -51,9 +51,14 @@ def listed(text: str) -> list[str]:
 
 def records(text: str, widths: Collection[int]) -> list[list[str]]:
     *whole, rest = text.strip().split(":")
-    if rest:
-        raise Damaged("its last record is cut short")
     found = [record.split(",") for record in whole if record]
+    if rest:
+        # The last colon is optional upstream. Without it, only a record that ends like the first
+        # one can be told from a record that was cut.
+        last = rest.split(",")
+        if not found or (len(last), last[-1]) != (len(found[0]), found[0][-1]):
+            raise Damaged("its last record is cut short")
+        found.append(last)
     for fields in found:
         if len(fields) not in widths:
             expected = " or ".join(map(str, widths))
