@@ -1,0 +1,1 @@
+"""Faults under a stream of pods, against the Helm chart as it installs."""
