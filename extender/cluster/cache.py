@@ -52,6 +52,8 @@ class Cache:
         """Unbound pods, by uid."""
         self.assumed: dict[str, Pod] = {}
         """Pods as they will be once bound, by uid. Only the watch or `forget` removes one."""
+        self.leaving: set[str] = set()
+        """The uids of terminating pods that still hold devices."""
         self.generation = 0
         self.gains = 0
         """Goes up whenever a pod that did not fit might now."""
@@ -121,10 +123,10 @@ class Cache:
             # An assignment on an unbound pod counts for nothing.
             self._set_pending(uid, pod)
         else:
-            self._set_pending(uid, None)
             self._end_assumption(uid)
             self.ledger.drop(uid)
             self._set_tenant(uid, read_tenant(pod, self.dialects))
+            self._set_pending(uid, None)
 
     def delete_pod(self, uid: str) -> None:
         self._set_pending(uid, None)
@@ -182,6 +184,13 @@ class Cache:
 
     def names(self) -> list[str]:
         return list(self._hosts)
+
+    def every_host(self) -> Iterable[Host]:
+        return self._hosts.values()
+
+    def jobs(self) -> list[str]:
+        """The keys of the jobs that have pods with devices."""
+        return list(self._tenants_of)
 
     def host(self, name: str) -> Host | None:
         return self._hosts.get(name)
@@ -241,13 +250,17 @@ class Cache:
             return
         if before is not None:
             del self._tenants[uid]
+            self.leaving.discard(uid)
             _unfile(self._tenants_on, before.node, uid)
             if before.member:
                 _unfile(self._tenants_of, before.member.key, uid)
             self._touch(before.node)
-            self.gains += 1
+            host = self._hosts.get(before.node)
+            self.gains += bool(host and host.stocks)
         if tenant is not None:
             self._tenants[uid] = tenant
+            if tenant.leaving:
+                self.leaving.add(uid)
             self._tenants_on.setdefault(tenant.node, {})[uid] = tenant
             if tenant.member:
                 self._tenants_of.setdefault(tenant.member.key, {})[uid] = tenant

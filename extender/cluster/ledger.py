@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from extender.cluster.tables import Array, HostTable, Table
+from extender.cluster.tables import BINDS, Array, HostTable, Table
 
 # Priorities beyond any pod's. Advice steers scores but refuses nobody.
 ADVICE = -math.inf
@@ -32,6 +32,11 @@ class Claim:
     hosts: Array
     bookings: tuple[Booking, ...]
 
+    def live_entries(self) -> Iterator[tuple[Booking, Array]]:
+        """Each booking, with those of its entries that have not been released."""
+        for booking in self.bookings:
+            yield booking, np.flatnonzero(self.hosts.take(booking.places))
+
 
 class Ledger:
     """Every claim has an owner, a priority and an expiry, and shows in its tables' layers."""
@@ -47,9 +52,6 @@ class Ledger:
 
     def __len__(self) -> int:
         return len(self._claims)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._claims)
 
     def get(self, owner: str) -> Claim | None:
         return self._claims.get(owner)
@@ -69,12 +71,14 @@ class Ledger:
     def renew(self, owner: str, seconds: float) -> None:
         self._expiries[owner] = self._clock() + seconds
 
-    def release(self, owner: str, places: Iterable[int]) -> None:
-        """Give up some of a claim's places. Safe to repeat."""
-        claim = self._claims[owner]
-        leaving = np.zeros(len(claim.hosts), bool)
-        leaving[list(places)] = True
-        self._release(claim, leaving)
+    def seconds_left(self, owner: str) -> float:
+        return max(self._expiries.get(owner, -math.inf) - self._clock(), 0.0)
+
+    def redeem(self, owner: str, place: int) -> None:
+        """Hand a place to the pod that it was for, which frees nothing for others."""
+        claim, releases = self._claims[owner], self.releases
+        self._release(claim, np.arange(len(claim.hosts)) == place)
+        self.releases = releases
 
     def drop(self, owner: str) -> None:
         """Give up a whole claim. Safe to repeat."""
@@ -100,7 +104,9 @@ class Ledger:
 
     def vacate(self, host: int) -> None:
         """Release every place on a node, because its rows are about to mean something else."""
-        if any(layer[:, host].any() for layer in self._hosts.claimed.values()):
+        if any(
+            layer[BINDS, host] or level > ADVICE for level, layer in self._hosts.claimed.items()
+        ):
             for claim in self._claims.values():
                 if host in claim.hosts:
                     self._release(claim, claim.hosts == host)

@@ -1,7 +1,8 @@
 """The cache's columns. The last axis of every array is the row, so one request is judged against
 thousands of nodes in a few array operations."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from extender.cluster.views import Problem
 from extender.hardware.device import Hardware, Inventory
+from extender.hardware.topology import LEVELS
 
 Array = NDArray[Any]
 
@@ -107,6 +109,9 @@ class HostTable(Table):
         self.name = np.zeros(0, object)
         self.capacity = np.zeros((HOST_AMOUNTS, 0), np.int64)
         self.free = np.zeros((HOST_AMOUNTS, 0), np.int64)
+        self.site = np.zeros((1 + len(LEVELS), 0), np.int32)
+        """Equal for nodes that are together: the node itself, then each level of the topology."""
+        self.has_fabric = np.zeros(0, bool)
         self.fabric = np.zeros(0, np.int8)
         self.slow = np.zeros(0, bool)
         self.jammed = np.zeros(0, bool)
@@ -115,8 +120,35 @@ class HostTable(Table):
         """When the passing of time alone changes something about it; 0 for never."""
         self.add_row()
 
-    def rows(self, names: list[str]) -> Array:
+    def rows(self, names: Sequence[str]) -> Array:
         return np.fromiter(map(self.row_of.__getitem__, names), np.intp, len(names))
+
+
+class HostSet(NamedTuple):
+    """Host rows, a bit each, for sets that are kept by the thousand."""
+
+    bits: int = 0
+
+    @classmethod
+    def of(cls, mask: Array) -> "HostSet":
+        return cls(int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little"))
+
+    @classmethod
+    def of_rows(cls, rows: Array, size: int) -> "HostSet":
+        mask = np.zeros(size, bool)
+        mask[rows] = True
+        return cls.of(mask)
+
+    @classmethod
+    def union(cls, sets: Iterable["HostSet"]) -> "HostSet":
+        return cls(reduce(int.__or__, (each.bits for each in sets), 0))
+
+    def within(self, other: "HostSet") -> bool:
+        return not self.bits & ~other.bits
+
+    def mask(self, size: int) -> Array:
+        packed = np.frombuffer(self.bits.to_bytes(size // 8 + 1, "little"), np.uint8)
+        return np.unpackbits(packed, count=size, bitorder="little").view(bool)
 
 
 class Kind(NamedTuple):

@@ -24,6 +24,8 @@ class Tenant(Record):
     priority: int = 0
     member: Membership | None = None
     spec: str = ""
+    created: str = ""
+    leaving: bool = False
 
 
 def host_request(pod: Pod) -> tuple[int, int]:
@@ -36,9 +38,17 @@ def read_tenant(pod: Pod, dialects: Dialects) -> Tenant:
     holdings = dialects.holdings(pod)
     if not holdings:
         return Tenant(node, *host_request(pod))
-    spec = sys.intern(pod.metadata.annotations.get(TRAINING, ""))
+    meta = pod.metadata
     return Tenant(
-        node, *host_request(pod), holdings, pod.key, pod.spec.priority, membership(pod), spec
+        node,
+        *host_request(pod),
+        holdings=holdings,
+        key=pod.key,
+        priority=pod.spec.priority,
+        member=membership(pod),
+        spec=sys.intern(meta.annotations.get(TRAINING, "")),
+        created=sys.intern(meta.creation_timestamp or ""),
+        leaving=meta.deletion_timestamp is not None,
     )
 
 

@@ -83,3 +83,4 @@ class WaitingView(Record):
     pod: PodView
     since: float  # Unix time
     reasons: tuple[tuple[str, int], ...]  # each text, with how many nodes it was given for
+    resources: tuple[str, ...] = ()  # that count the devices it asks for

@@ -16,7 +16,7 @@ from extender.objects.pod import Pod
 from extender.settings import Settings
 
 # A pod that finishes leaves this selection, which the watch reports as a delete.
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # Rereading a node takes tens of microseconds, and a reply must not wait for thousands.
 _REREAD_AT_ONCE = 8
 
@@ -51,10 +51,10 @@ class Sync:
                 group.create_task(watch.run())
 
 
-async def read_cluster(api: Api, settings: Settings) -> Cache:
-    """The cluster as it is now, read once."""
+async def read_cluster(api: Api, settings: Settings, node: str = "") -> Cache:
+    """The cluster as it is now, read once; or only the named node and its pods."""
     cache = Cache(Dialects(settings.dialects))
-    sources = _sources(cache, _Rereads(cache))
+    sources = _sources(cache, _Rereads(cache), node)
     lists = await asyncio.gather(*(_list(api, source) for source in sources))
     for source, objects in zip(sources, lists, strict=True):
         for obj in objects:
@@ -72,15 +72,17 @@ async def _list(api: Api, source: _Source) -> list[Any]:
         raise
 
 
-def _sources(cache: Cache, rereads: "_Rereads") -> list[_Source]:
+def _sources(cache: Cache, rereads: "_Rereads", node: str = "") -> list[_Source]:
     """Nodes come last, since what they offer depends on the dialects' other sources."""
+    pods = f"{_UNFINISHED},spec.nodeName={node}" if node else _UNFINISHED
+    nodes = {"fieldSelector": f"metadata.name={node}"} if node else None
     return [
         *(
             _Source(feed.path, feed.type, dict(feed.params), _Extras(feed, rereads), True)
             for feed in cache.dialects.watches
         ),
-        _Source("/api/v1/pods", Pod, _UNFINISHED, _Pods(cache)),
-        _Source("/api/v1/nodes", Node, None, _Nodes(cache)),
+        _Source("/api/v1/pods", Pod, {"fieldSelector": pods}, _Pods(cache)),
+        _Source("/api/v1/nodes", Node, nodes, _Nodes(cache)),
     ]
 
 

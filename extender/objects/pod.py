@@ -58,6 +58,14 @@ class Toleration(Wire):
     effect: str = ""
 
 
+class VolumeClaim(Wire):
+    claim_name: str = ""
+
+
+class Volume(Wire):
+    persistent_volume_claim: VolumeClaim | None = None
+
+
 class Spread(Wire):
     when_unsatisfiable: str = ""
 
@@ -72,6 +80,7 @@ class PodSpec(Wire):
     resources: Resources | None = None
     overhead: dict[str, Quantity] = {}
     resource_claims: tuple[ClaimReference, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
     affinity: dict[str, dict[str, Any]] = {}

@@ -60,6 +60,8 @@ class Ask:
 
     want: Want
     offers: tuple[Offer, ...]
+    books: bool
+    """False where something else allocates, and we only judge the devices."""
     served: Array
     count: Array
     takes: Array
@@ -152,6 +154,7 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
     return Ask(
         want=want,
         offers=(Offer(), *offers),
+        books=any(offer.share.count for offer in offers if offer.share),
         served=served.astype(bool),
         count=count.copy(),
         takes=np.array(amounts[TAGS:]),

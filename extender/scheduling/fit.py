@@ -106,7 +106,7 @@ def fits(room: Room, free: Array | None, devices: Array) -> Array:
     elif len(room.asks) == 1:
         count = room.count(ask)
         # A want that books nothing still needs a device that could serve it.
-        found = per_row(eligible(room, ask, free if ask.want.count else None, devices))
+        found = per_row(eligible(room, ask, free if ask.books else None, devices))
         return np.asarray(found >= np.maximum(count, 1))
     else:
         return place(room, room.capacity if free is None else free, devices, tightest).fits

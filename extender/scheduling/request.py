@@ -7,8 +7,10 @@ from msgspec import structs
 
 from extender.cluster.tenant import host_request
 from extender.dialects.contract import Demand, running_devices
+from extender.dialects.dra import RESOURCE as DRA
 from extender.dialects.registry import Dialects
 from extender.errors import BadInput
+from extender.hardware.topology import LEVELS
 from extender.objects.pod import Pod
 from extender.objects.quantity import amount
 from extender.settings import Settings
@@ -16,6 +18,7 @@ from extender.workloads.membership import UNKNOWN_RANK, Membership, membership
 from extender.workloads.training import TRAINING, PodTraining, training_of, why_not_judged
 
 MEMORY_CHECK_ANNOTATION = "xpu-extender.io/memory-check"
+KEEP_WITHIN_ANNOTATION = "xpu-extender.io/keep-within"
 SLICE_ANNOTATION = "xpu-extender.io/slice"
 
 # Each one costs a pass over the cluster.
@@ -38,6 +41,9 @@ class Request:
     member: Membership | None = None
     check: MemoryCheck | None = None
     needs_fabric: bool = False
+    keep_within: str = ""
+    is_planned: bool = False
+    """Whether its job is placed whole. One that says nothing of itself may well be no gang."""
     warning: str = ""
     """Why its memory could not be checked, if it says what it trains."""
 
@@ -54,10 +60,20 @@ class Request:
         return running_devices(self.demands)
 
     @property
+    def is_helper(self) -> bool:
+        """A launcher, say: it needs no devices, but is of no use until its job can start."""
+        return not self.demands and self.member is not None and bool(self.member.role)
+
+    @property
+    def ranked(self) -> bool:
+        return self.member is not None and self.member.rank != UNKNOWN_RANK
+
+    @property
     def shape(self) -> Hashable:
         """Equal for pods that get the same verdicts."""
         host = self.cpu_milli, self.host_bytes, self.needs_fabric
-        return self.demands, self.check, self.priority, host
+        job = self.member.key if self.member and (self.is_planned or self.is_helper) else ""
+        return self.demands, self.check, self.priority, host, job
 
     @property
     def job_pods(self) -> int:
@@ -95,7 +111,7 @@ def read_request(
         if enforced or sizes_slice:
             raise
         training, warning = None, f"memory was not checked: {error}"
-    check = None
+    check, trusted = None, False
     if training is not None:
         if member and member.rank != UNKNOWN_RANK and not worst_stage:
             training = training.for_rank(member.rank)
@@ -104,10 +120,24 @@ def read_request(
     elif sizes_slice:
         raise BadInput(f"{SLICE_ANNOTATION}: auto needs a spec in {TRAINING}")
     request = Request(pod, demands, *host_request(pod), member, check, warning=warning)
+    keep_within = _option(pod, KEEP_WITHIN_ANNOTATION, ("node", *LEVELS))
     if request.job_pods == 1:
         return request
+    # kube-scheduler's own plugin allocates DRA devices, so their room cannot be held.
+    plannable = member is not None and request.job_pods > 1 and demands[0].resource != DRA
+    if keep_within and not plannable:
+        raise BadInput(
+            f"{KEEP_WITHIN_ANNOTATION} needs a job of a known kind and size, whose devices are "
+            "not DRA claims"
+        )
     demands = tuple(structs.replace(demand, distributed=True) for demand in demands)
-    return replace(request, demands=demands, needs_fabric=_uses_fabric(pod, settings))
+    return replace(
+        request,
+        demands=demands,
+        needs_fabric=_uses_fabric(pod, settings),
+        keep_within=keep_within,
+        is_planned=plannable and (trusted or bool(keep_within)),
+    )
 
 
 def _uses_fabric(pod: Pod, settings: Settings) -> bool:

@@ -4,25 +4,25 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from extender.cluster.cache import Cache
 from extender.cluster.ledger import ADVICE
 from extender.cluster.tables import Array
 from extender.cluster.views import WaitingView
-from extender.dialects.contract import Assignment
 from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling import reasons
 from extender.scheduling.ask import MemoryFinding
-from extender.scheduling.choose import Seat, choices, choose, recommendation
+from extender.scheduling.assign import Assumed, assign
+from extender.scheduling.choose import Seat, choose, recommendation
 from extender.scheduling.filter import judge, rooms
+from extender.scheduling.jobs.holds import Holds
 from extender.scheduling.packing import Packing
 from extender.scheduling.preempt import helped_by_eviction
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request, read_request
 from extender.scheduling.score import CROWDED, Ranking, rank
-from extender.scheduling.waitlist import Waitlist
+from extender.scheduling.waitlist import Refused, Waitlist
 from extender.settings import Settings
 from extender.workloads.membership import Membership
 
@@ -44,19 +44,6 @@ class Filtered:
     """The nodes that fit, or the shortlist of them."""
 
 
-@dataclass(frozen=True, slots=True)
-class Assumed:
-    """What binding a pod takes."""
-
-    request: Request
-    pod: Pod
-    """As it will be once bound."""
-    assignment: Assignment
-    lock_keys: frozenset[str]
-    memory: tuple[MemoryFinding, ...]
-    """For the types of device that the pod got."""
-
-
 class Scheduler:
     """`member`, wherever it appears, is the pod's membership as completed from its workload."""
 
@@ -65,6 +52,7 @@ class Scheduler:
         self.settings = settings
         self.packing = Packing()
         self.waitlist = Waitlist(cache)
+        self.holds = Holds(cache, settings)
 
     def request(self, pod: Pod, member: Membership | None = None) -> Request:
         """Raises BadInput."""
@@ -78,18 +66,20 @@ class Scheduler:
         except BadInput as error:
             verdicts = Verdicts.passing(len(names))
             verdicts.refuse(slice(None), reasons.bad_request(str(error)))
-            self.waitlist.refuse(pod, None, hosts, verdicts.counts())
+            self.waitlist.refuse(pod, None, names, hosts, verdicts)
             return Filtered(None, hosts, verdicts, verdicts.codes == 0)
-        verdicts = judge(self.cache, request, hosts)
+        verdicts = self._judge(request, hosts)
         passed = verdicts.codes == 0
         fitting = np.flatnonzero(passed)
         if not len(fitting):
-            if names != [pod.status.nominated_node_name]:
+            if names != [pod.status.nominated_node_name] and not request.is_planned:
                 self._note_unoffered(request, hosts, verdicts)
-                self.waitlist.refuse(pod, request, hosts, verdicts.counts())
-        elif request.demands:
-            self.waitlist.remove(uid)
+            self.waitlist.refuse(pod, request, names, hosts, verdicts)
+            return Filtered(request, hosts, verdicts, passed)
+        self.waitlist.remove(uid)
+        if request.demands:
             self.packing.learn(request)
+        if request.demands and not request.is_planned:
             limit = 0 if pod.spec.states_preferences else self.settings.scheduling.shortlist
             # With one node left, prioritize is not called.
             if len(fitting) == 1 or 0 < limit < len(fitting):
@@ -107,7 +97,7 @@ class Scheduler:
             request = self.request(pod, member)
         except BadInput:
             return np.zeros(len(hosts), np.int8)
-        if not request.demands or not len(hosts):
+        if not request.demands or request.is_planned or not len(hosts):
             return np.zeros(len(hosts), np.int8)
         if pod.spec.states_preferences:
             return rank(self.cache, self.packing, request, hosts).tier_scores()
@@ -118,31 +108,24 @@ class Scheduler:
     ) -> list[str]:
         """The nodes on which evicting the victims, given by uid, would let the pod in."""
         try:
-            return helped_by_eviction(self.cache, self.request(pod, member), victims)
+            request = self.request(pod, member)
         except BadInput:
             return []
+        return helped_by_eviction(self.cache, self.holds, request, victims)
 
     def assume(self, pod: Pod, node: str, member: Membership | None = None) -> Assumed | Reason:
         """Check again, choose devices, and count the pod as bound. Replaces an earlier choice."""
-        cache = self.cache
-        cache.forget(pod.metadata.uid)
-        cache.ledger.drop(pod.metadata.uid)
+        cache, uid = self.cache, pod.metadata.uid
+        cache.ledger.drop(uid)
         try:
             request = self.request(pod, member)
         except BadInput as error:
             return reasons.bad_request(str(error))
-        if reason := judge(cache, request, cache.hosts.rows([node])).reason(0):
-            return reason
-        seats: list[Seat] | None = []
-        if request.demands and (host := cache.host(node)):
-            # Leave what was recommended to others, if that is possible.
-            seats = choose(cache, self.packing, request, host, ADVICE) or choose(
-                cache, self.packing, request, host, request.priority
-            )
-        if seats is None:
-            return reasons.BUSY
-        assumed = self._assign(request, node, seats)
-        cache.assume(assumed.pod)
+        self.holds.redeem(request)
+        with cache.without([uid] if uid in cache.assumed else []):
+            assumed = self._seat(request, node)
+        if isinstance(assumed, Assumed):
+            cache.assume(assumed.pod)
         return assumed
 
     def tick(self) -> None:
@@ -155,16 +138,17 @@ class Scheduler:
 
     def unblocked(self) -> Iterator[Pod | None]:
         """Waiting pods that would now fit. Yields None after other work, so a caller can pause."""
+        yield from self.holds.review()
         gains = self.waitlist.gains
         left: dict[Hashable, int] = {}
         for uid, refused in list(self.waitlist.refused.items()):
             request = refused.request
             if refused.gains == gains or self.waitlist.refused.get(uid) is not refused:
                 continue
-            alike = (request.shape, refused.offered)
+            alike = (request.shape, refused.offered, refused.unseen)
             if alike not in left:
-                fitting = (judge(self.cache, request, refused.hosts).codes == 0).any()
-                left[alike] = WAKE_ALIKE if fitting else -1
+                wanted = request.job_pods if request.is_planned else WAKE_ALIKE
+                left[alike] = wanted if self._fits_now(refused) else -1
                 yield None
             if left[alike]:
                 refused.gains = gains
@@ -191,6 +175,32 @@ class Scheduler:
         findings = [offer.memory for offer in offers if offer.memory]
         return max(findings, key=lambda finding: finding.usable_bytes, default=None)
 
+    def _judge(self, request: Request, hosts: Array) -> Verdicts:
+        if request.is_planned:
+            return self.holds.judge(request, hosts)
+        verdicts = judge(self.cache, request, hosts)
+        if request.is_helper and (reason := self.holds.obstacle(request)):
+            verdicts.refuse(slice(None), reason)
+        return verdicts
+
+    def _fits_now(self, refused: Refused) -> bool:
+        request = refused.request
+        if request.is_planned:
+            return self.holds.obstacle(request) is None
+        return bool((self._judge(request, refused.hosts(self.cache.hosts)).codes == 0).any())
+
+    def _seat(self, request: Request, node: str) -> Assumed | Reason:
+        cache = self.cache
+        if reason := judge(cache, request, cache.hosts.rows([node])).reason(0):
+            return reason
+        seats: list[Seat] | None = []
+        if request.demands and (host := cache.host(node)):
+            # Leave what was recommended to others, if that is possible.
+            seats = choose(cache, self.packing, request, host, ADVICE) or choose(
+                cache, self.packing, request, host, request.priority
+            )
+        return reasons.BUSY if seats is None else assign(cache, request, node, seats)
+
     def _recommend(self, request: Request, hosts: Array) -> Ranking:
         """Rank the nodes, and set the best aside until the pod's bind arrives."""
         cache = self.cache
@@ -214,28 +224,3 @@ class Scheduler:
             verdicts.reasons.values = [
                 reason._replace(text=reason.text + note) for reason in verdicts.reasons.values
             ]
-
-    def _assign(self, request: Request, node: str, seats: list[Seat]) -> Assumed:
-        annotations: dict[str, str] = {}
-        labels: dict[str, str] = {}
-        lock_keys = set()
-        for seat in seats:
-            inventory = seat.stock.inventory
-            if not inventory.steered:
-                continue
-            dialect, vids = self.cache.dialects[inventory.dialect], None
-            if dialect.numbers_slices:
-                usage = seat.stock.usage(self.cache.tenants_on(node))
-                vids = [usage.vids(position) for position in range(len(inventory.devices))]
-            written = dialect.assignment(
-                request.pod, node, seat.room.demand, choices(seat, vids), self.cache.wall()
-            )
-            annotations |= written.annotations
-            labels |= written.labels
-            lock_keys.add(dialect.lock_key)
-        memory = tuple(finding for seat in seats for finding in seat.memory_findings())
-        pod = request.pod
-        metadata = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
-        bound = replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=node))
-        assignment = Assignment(annotations, labels)
-        return Assumed(request, bound, assignment, frozenset(lock_keys - {""}), memory)

@@ -96,7 +96,7 @@ def _rank_room(
     free = room.free(ADVICE)
     fitting = fits(room, free, room.open)
     ask = max(room.asks, key=lambda ask: (ask.want.lifetime, ask.want.count))
-    ok = eligible(room, ask, None if room.table.kind.counted else free, room.open)
+    ok = eligible(room, ask, free if ask.books and not room.table.kind.counted else None, room.open)
     if room.demand.spread_nodes is None:
         by_device = packing.costs(request, room, ask, free, host_free.take(room.hosts, axis=1))
         cost = np.where(ok, by_device, np.float32(np.inf)).min(axis=0)

@@ -1,18 +1,17 @@
 """The pods that wait for devices, and why."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from extender.cluster.cache import Cache
-from extender.cluster.tables import Array
+from extender.cluster.tables import Array, HostSet, HostTable
 from extender.cluster.tenant import pod_view
 from extender.cluster.views import WaitingView
 from extender.dialects.contract import Demand, running_devices
 from extender.errors import BadInput
 from extender.objects.pod import Pod
-from extender.scheduling.reasons import Reason
+from extender.scheduling.reasons import Verdicts
 from extender.scheduling.request import Request
 from extender.workloads.membership import Membership, membership
 from extender.workloads.training import TRAINING
@@ -26,14 +25,14 @@ class Refused:
     """A pod that we turned away from every node offered."""
 
     request: Request
-    offered: bytes
-    """One bit for each host row."""
+    offered: HostSet
+    unseen: tuple[str, ...]
+    """Offered nodes that the cache did not have."""
     gains: int
     """The cluster's count of gains when the pod was last judged."""
 
-    @property
-    def hosts(self) -> Array:
-        return np.flatnonzero(np.unpackbits(np.frombuffer(self.offered, np.uint8)))
+    def hosts(self, table: HostTable) -> Array:
+        return np.append(np.flatnonzero(self.offered.mask(table.size)), table.rows(self.unseen))
 
 
 class Waitlist:
@@ -49,18 +48,18 @@ class Waitlist:
         return self._cache.gains + self._cache.ledger.releases
 
     def refuse(
-        self, pod: Pod, request: Request | None, hosts: Array, why: Iterable[tuple[Reason, int]]
+        self, pod: Pod, request: Request | None, names: list[str], hosts: Array, verdicts: Verdicts
     ) -> None:
         """`request` is None for a pod that cannot be read: no change in the cluster will help."""
         uid = pod.metadata.uid
-        texts = tuple((reason.text, nodes) for reason, nodes in why)
+        texts = tuple((reason.text, nodes) for reason, nodes in verdicts.counts())
         if request is None:
             self._show(pod, (), membership(pod), texts)
         else:
             self._show(pod, request.demands, request.member, texts)
-            offered = np.zeros(self._cache.hosts.size, bool)
-            offered[hosts] = True
-            self.refused[uid] = Refused(request, np.packbits(offered).tobytes(), self.gains)
+            offered = HostSet.of_rows(hosts, self._cache.hosts.size)
+            unseen = tuple(names[at] for at in np.flatnonzero(hosts == 0))
+            self.refused[uid] = Refused(request, offered, unseen, self.gains)
         if uid not in self._cache.pending:
             self._unseen_since[uid] = self._cache.clock()
 
@@ -105,4 +104,4 @@ class Waitlist:
         spec = pod.metadata.annotations.get(TRAINING, "")
         view = pod_view(pod.key, uid, running_devices(demands), member, spec, ())
         since = self.views[uid].since if uid in self.views else self._cache.wall()
-        self.views[uid] = WaitingView(view, since, texts)
+        self.views[uid] = WaitingView(view, since, texts, tuple(each.resource for each in demands))

@@ -14,8 +14,9 @@ from extender.kube.lock import Locked, NodeLocks
 from extender.kube.owners import Owners
 from extender.kube.pods import bind_pod, get_pod, patch_pod, settled_pod
 from extender.objects.pod import Pod
+from extender.scheduling.assign import Assumed
 from extender.scheduling.reasons import Reason
-from extender.scheduling.scheduler import Assumed, Scheduler
+from extender.scheduling.scheduler import Scheduler
 from extender.server.metrics import Metrics
 from extender.server.notices import Notices
 from extender.workloads.membership import Membership

@@ -2,15 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Coroutine, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
+
+from extender.api.live import Live
+from extender.api.placement import pool_warnings
 from extender.errors import BadInput, Unavailable
 from extender.hardware.catalogue import Accelerator
 from extender.kube.events import Events, ObjectRef
 from extender.objects.pod import Pod
 from extender.scheduling.ask import MemoryFinding
+from extender.scheduling.jobs.planner import Plan
 from extender.scheduling.request import Request
 from extender.server.metrics import Metrics
 from extender.training.search import best_suggestion
@@ -19,8 +25,10 @@ from extender.training.verdict import Verdict
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # Beyond this, a flood of distinct specs would only keep the worker from other work.
-MAX_SEARCHES_AT_ONCE = 16
+MAX_TASKS = 16
 
 _EVENT_REASONS = {
     None: "MemoryUnchecked",
@@ -30,14 +38,12 @@ _EVENT_REASONS = {
 
 
 class Notices:
-    def __init__(
-        self, events: Events, metrics: Metrics, run: Callable[..., Awaitable[Any]]
-    ) -> None:
-        """`run(function, *args)` calls a function in the worker process."""
+    def __init__(self, events: Events, metrics: Metrics, live: Live) -> None:
         self._events = events
         self._metrics = metrics
-        self._run = run
-        self._searches: set[asyncio.Task[str]] = set()
+        self._live = live
+        live.scheduler.holds.on_plan.append(self._planned)
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._search = lru_cache(maxsize=256)(self._start_search)
 
     def placed(self, request: Request, findings: Iterable[MemoryFinding]) -> None:
@@ -65,25 +71,39 @@ class Notices:
         self._metrics.count_memory(finding.verdict or "UNCHECKED", enforced)
 
     def _suggest(self, request: Request, finding: MemoryFinding) -> None:
-        if request.check and len(self._searches) < MAX_SEARCHES_AT_ONCE:
+        if request.check and len(self._tasks) < MAX_TASKS:
             spec = request.check.training.spec
-            search = self._search(spec, finding.accelerator, finding.usable_bytes)
+            search = self._search(spec, finding.accelerator, finding.usable_bytes, request.devices)
             search.add_done_callback(partial(self._suggested, request.pod, finding))
 
     def _start_search(
-        self, spec: Spec, accelerator: Accelerator | None, usable_bytes: int
+        self, spec: Spec, accelerator: Accelerator | None, usable_bytes: int, per_pod: int
     ) -> asyncio.Task[str]:
         async def search() -> str:
             try:
-                return str(await self._run(best_suggestion, spec, accelerator, usable_bytes))
+                return await self._live.run(
+                    best_suggestion, spec, accelerator, usable_bytes, per_pod
+                )
             except (BadInput, Unavailable) as error:
                 log.warning("the layout search failed: %s", error)
                 self._search.cache_clear()
                 return ""
 
-        task = asyncio.create_task(search())
-        self._searches.add(task)
-        task.add_done_callback(self._searches.discard)
+        return self._start(search())
+
+    def _planned(self, request: Request, plan: Plan) -> None:
+        async def check() -> None:
+            with suppress(Unavailable):
+                for message in await self._live.read(pool_warnings, nodes, request.needs_fabric):
+                    self.warn(request.pod, "NodesDiffer", message)
+
+        nodes = self._live.scheduler.cache.hosts.name[np.unique(plan.placement)].tolist()
+        self._start(check())
+
+    def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return task
 
     def _suggested(self, pod: Pod, finding: MemoryFinding, search: asyncio.Task[str]) -> None:

@@ -31,6 +31,7 @@ from extender.server.metrics import Metrics
 from extender.server.metrics_app import Status, metrics_app
 from extender.server.notices import Notices
 from extender.server.options import Options
+from extender.server.restorer import Restorer
 from extender.server.verbs import Verbs
 from extender.server.waking import keep_time, wake_pods
 from extender.settings import Settings
@@ -80,12 +81,14 @@ class Service:
         metrics, owners = Metrics(), Owners(api)
         self._api_server = ApiServer(self._scheduler, settings, metrics, self._freshness.loaded)
         self._events = Events(api)
-        notices = Notices(self._events, metrics, self._api_server.run)
+        notices = Notices(self._events, metrics, self._api_server)
         # Everything that places a pod goes through here, so none of it leaves a deposed leader.
         self._writer = self._separate_api(guarded=True)
         parts = (owners, notices, metrics, self.not_serving)
         self._binder = Binder(self._writer, self._scheduler, *parts)
-        self._verbs = Verbs(self._scheduler, self._binder, *parts)
+        self._verbs = Verbs(
+            self._scheduler, self._binder, Restorer(api, self._scheduler, owners), *parts
+        )
 
     def not_serving(self) -> str | None:
         """Why this replica must not answer a scheduler, or write, just now."""
@@ -171,7 +174,7 @@ class Service:
 
     def _leadership_changed(self, leading: bool) -> None:
         if not leading:
-            self._scheduler.cache.ledger.clear()
+            self._scheduler.holds.clear()
             for listener in self._verb_listeners:
                 listener.drop_connections()
 

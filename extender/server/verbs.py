@@ -18,6 +18,8 @@ from extender.scheduling.scheduler import Filtered, Scheduler
 from extender.server.binder import Binder
 from extender.server.metrics import Metrics
 from extender.server.notices import Notices
+from extender.server.restorer import Restorer
+from extender.workloads.membership import Membership
 
 T = TypeVar("T")
 
@@ -87,6 +89,7 @@ class Verbs:
         self,
         scheduler: Scheduler,
         binder: Binder,
+        restorer: Restorer,
         owners: Owners,
         notices: Notices,
         metrics: Metrics,
@@ -94,6 +97,7 @@ class Verbs:
     ) -> None:
         self._scheduler = scheduler
         self._binder = binder
+        self._restorer = restorer
         self._owners = owners
         self._notices = notices
         self._metrics = metrics
@@ -125,7 +129,7 @@ class Verbs:
         return web.post(f"/{verb}", handle)
 
     async def _filter(self, offer: _Offer) -> bytes:
-        member = await self._owners.member(offer.pod)
+        member = await self.member(offer.pod)
         if objection := self._not_serving():
             # An error is retried after a short backoff; a refusal waits for a cluster event.
             return msgspec.json.encode({"Error": objection})
@@ -161,7 +165,7 @@ class Verbs:
                 self._notices.refused(request, roomiest)
 
     async def _prioritize(self, offer: _Offer) -> bytes:
-        member = await self._owners.member(offer.pod)
+        member = await self.member(offer.pod)
         self._require_serving()
         names = offer.node_names or []
         hosts = self._scheduler.cache.hosts.rows(names)
@@ -174,7 +178,7 @@ class Verbs:
         return f"[{','.join(groups)}]".encode()
 
     async def _preempt(self, preemption: _Preemption) -> bytes:
-        member = await self._owners.member(preemption.pod)
+        member = await self.member(preemption.pod)
         self._require_serving()
         candidates = preemption.node_name_to_meta_victims or {
             node: _MetaVictims(
@@ -193,6 +197,12 @@ class Verbs:
             binding.pod_namespace, binding.pod_name, binding.pod_uid, binding.node
         )
         return msgspec.json.encode({"Error": error})
+
+    async def member(self, pod: Pod) -> Membership | None:
+        """All that a decision has to wait for."""
+        if not (self._scheduler.holds.restored or self._not_serving()):
+            await self._restorer.restore()
+        return await self._owners.member(pod)
 
     def _require_serving(self) -> None:
         if objection := self._not_serving():

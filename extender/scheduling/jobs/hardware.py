@@ -1,0 +1,50 @@
+"""The sets of nodes that one job may draw on: one model of device, and one kind of network."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.cluster.cache import Cache
+from extender.cluster.tables import Array, Numbering
+from extender.hardware.catalogue import Accelerator, recognise
+from extender.scheduling.filter import rooms
+from extender.scheduling.jobs.needs import Needs
+
+
+class Fleet(NamedTuple):
+    name: str
+    device: Accelerator | None
+    nodes: Array
+    """A mask over the host rows."""
+    drawbacks: int
+    """Of a tight fit, and of no fast fabric for a job that would use one."""
+
+
+def fleets(cache: Cache, needs: Needs, settled: Array) -> Iterator[Fleet]:
+    """`settled` has the rows where the job already is, which decide the matter."""
+    size, lead = cache.hosts.size, needs.lead
+    models: Numbering[tuple[str, Accelerator | None]] = Numbering()
+    model, doubtful = np.zeros(size, np.intp), np.zeros(size, bool)
+    for crew in needs.crews:
+        demand = max(crew.request.demands, key=lambda each: max(w.count for w in each.wants))
+        for room in rooms(cache, crew.request, demand, None):
+            numbers = [0]
+            for each in room.table.hardware.values:
+                known = recognise(each.model, each.memory_mib * each.unit_mib)
+                name = known.display_name if known else f"{each.maker} {each.model}".strip()
+                numbers.append(models.number((name, known)))
+            types = np.array(numbers).take(room.type)
+            highest = types.max(axis=0)
+            # On a node of several models, a pod could get any of them.
+            model[room.hosts] = highest * ((types == highest) | (types == 0)).all(axis=0)
+            for ask in room.asks:
+                doubtful[room.hosts] |= ask.doubtful.take(room.type).any(axis=0)
+    model[0] = 0
+    no_fabric = ~cache.hosts.has_fabric[:size] & lead.needs_fabric
+    kind = 2 * model + no_fabric
+    taken = kind.take(settled[model.take(settled) > 0])
+    for each in np.unique(taken[:1] if len(taken) else kind[model > 0]).tolist():
+        nodes = kind == each
+        name, known = models.values[each // 2 - 1]
+        yield Fleet(name, known, nodes, each % 2 + int(doubtful[nodes].all()))
