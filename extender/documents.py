@@ -18,6 +18,12 @@ MAX_DEPTH = 64
 # character of the text. A document without aliases never reaches that.
 _ALIAS_ALLOWANCE = 10_000
 
+_SLIPS = (
+    ("^```", "remove the Markdown fence"),
+    (r"(^|\s)(//|/\*)", "remove the comment: JSON has none, and YAML's start with #"),
+    ("\u00a0", "replace the no-break space with a plain one"),
+    ("\t", "indent with spaces, not tabs"),
+)
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -77,8 +83,9 @@ def _located(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = error.problem_mark
     if mark is None:
         return str(error.problem)
-    line = "".join(text.splitlines()[mark.line : mark.line + 1])
-    hint = "; indent with spaces, not tabs" if "\t" in line else ""
+    # The parser often stumbles a line or two after the cause.
+    lines = "\n".join(text.splitlines()[max(0, mark.line - 2) : mark.line + 1])
+    hint = next((f"; {fix}" for slip, fix in _SLIPS if re.search(slip, lines, re.MULTILINE)), "")
     return f"{error.problem} (line {mark.line + 1}, column {mark.column + 1}){hint}"
 
 

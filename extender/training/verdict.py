@@ -94,3 +94,12 @@ def refusal(need_bytes: int, usable_bytes: int, device_name: str) -> str:
     if need == usable:
         need, usable = f"{need_bytes / GIB:.2f} GiB", f"{usable_bytes / GIB:.2f} GiB"
     return f"needs {need} per device, exceeding the {usable} usable on {device_name}"
+
+
+def summary(verdict: Verdict, need_bytes: int, usable_bytes: int, device_name: str) -> str:
+    """Any verdict in words."""
+    if verdict is Verdict.EXCEEDS:
+        return refusal(need_bytes, usable_bytes, device_name)
+    close = ", within the estimate's error" if verdict is Verdict.TIGHT else ""
+    usable = f"{gib(usable_bytes)} usable on {device_name}"
+    return f"needs {gib(need_bytes)} per device of the {usable}{close}"

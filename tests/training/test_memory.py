@@ -9,7 +9,7 @@ from extender.training.memory import TERMS, analyse
 from extender.training.pipeline import stage_layers
 from extender.training.presets import PRESETS
 from extender.training.spec import read_spec, spec_from_mapping
-from extender.training.verdict import Verdict, demand, judge, refusal, slice_bytes
+from extender.training.verdict import Verdict, demand, judge, refusal, slice_bytes, summary
 from extender.units import GIB
 
 H100 = accelerator("h100-80gb")
@@ -170,6 +170,12 @@ def test_a_refusal_never_shows_two_equal_figures():
     )
     assert "79.40 GiB per device, exceeding the 79.18 GiB" in refusal(
         int(79.4 * GIB), H100.usable_bytes, "H100"
+    )
+
+
+def test_a_tight_verdict_says_that_it_is_within_the_error():
+    assert summary(Verdict.TIGHT, 82 * GIB, H100.usable_bytes, "H100") == (
+        "needs 82 GiB per device of the 79 GiB usable on H100, within the estimate's error"
     )
 
 
