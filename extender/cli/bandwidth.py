@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from extender.cli.output import json_option, print_json, print_line, print_table
+from extender.cli.source import default_kubeconfig
 from extender.errors import BadInput
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ _LINKS_SHOWN = 8
 )
 @click.option(
     "--kubeconfig",
-    envvar="KUBECONFIG",
-    default="~/.kube/config",
+    type=click.Path(exists=True, dir_okay=False),
     help="For --record. The default: KUBECONFIG, then ~/.kube/config.",
 )
 @json_option
@@ -68,7 +68,7 @@ def command(
     nodes: str,
     ranks_per_node: int | None,
     valid_hours: int,
-    kubeconfig: str,
+    kubeconfig: str | None,
     as_json: bool,
     **selected: str,
 ) -> None:
@@ -111,7 +111,7 @@ def command(
 
 
 async def _record(
-    profile: "Profile", where: "Whereabouts", kubeconfig: str, valid_hours: int
+    profile: "Profile", where: "Whereabouts", kubeconfig: str | None, valid_hours: int
 ) -> list["Comparison"]:
     import time
 
@@ -121,7 +121,7 @@ async def _record(
     from extender.kube.client import Api
 
     expires = int(time.time()) + valid_hours * 3600
-    async with await Api.connect(kubeconfig) as api:
+    async with await Api.connect(kubeconfig or default_kubeconfig()) as api:
         return await record_bandwidth(api, Dialects(DialectSettings()), profile, where, expires)
 
 

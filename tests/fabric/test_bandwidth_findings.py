@@ -183,7 +183,7 @@ def compared(*runs):
 
 def test_pairwise_runs_single_out_the_slow_host_and_clear_its_partners():
     comparisons = compared(("ab", 100), ("bc", 50), ("cd", 50), ("da", 100))
-    assert {each.node: each.slow for each in comparisons} == dict(a=False, b=False, c=True, d=False)
+    assert ([each.node for each in comparisons if each.slow], len(comparisons)) == (["c"], 4)
 
 
 def test_only_like_runs_on_large_messages_are_compared():

@@ -262,9 +262,10 @@ def test_a_file_cut_anywhere_is_whole_enough_or_names_the_place(name):
         (gzip.compress(SAMPLES["trace"].encode())[:-30], r"cut off or damaged after \d+ unpacked"),
         (SAMPLES["nccl"].encode("utf-16"), "UTF-8"),
         (SAMPLES["times"].replace(",", ";"), "comma-separated"),
+        ('{"traceEvents":[' + "0," * 10**6 + "0]}", "too many tiny values"),
         (b"", r"nothing to analyse \(f\)"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_damaged_file_gets_a_message(content, message):
     with pytest.raises(BadInput, match=message):

@@ -98,6 +98,9 @@ def _gunzip(content: bytes, limit: int, spent: int) -> bytes:
 
 
 def _top_level(content: bytes, start: int) -> dict[str, msgspec.Raw]:
+    # Each value costs memory however short it is, and no profiler writes them this short.
+    if max(24 * content.count(b"{"), 6 * content.count(b",")) > len(content) + MIB:
+        raise BadInput("it holds too many tiny values to be a profile")
     try:
         return msgspec.json.decode(memoryview(content)[start:], type=dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
