@@ -116,8 +116,8 @@ class Job:
 
     @cached_property
     def message(self) -> pb.SceneJob:
-        devices = sum(len(holding.positions) for _, holding in self.members)
-        message = pb.SceneJob(key=self.key, name=self.name, devices=devices)
+        held = {(site, position) for site, (_, positions) in self.members for position in positions}
+        message = pb.SceneJob(key=self.key, name=self.name, devices=len(held))
         if self.training:
             spec = self.training.spec
             degrees = {name: getattr(spec.parallelism, name) for name in _DEGREES}

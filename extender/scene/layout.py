@@ -108,7 +108,8 @@ def _shelve(sizes: list[Frame]) -> list[Frame]:
         extent = _extent(frames, 0)
         return max(extent.width / _MAP_ASPECT, extent.height)
 
-    return min((_rows(sizes, pitch * (columns + more)) for more in range(3)), key=screen_height)
+    widths = (pitch * (columns + more) for more in range(-1, 3))
+    return min((_rows(sizes, width) for width in widths), key=screen_height)
 
 
 def _rows(sizes: list[Frame], width: int) -> list[Frame]:

@@ -1,7 +1,6 @@
 """A survey as the API's messages: whole, or as what changed since the last one."""
 
-from extender.scene.job import Job
-from extender.scene.layout import FOCUS_MARGIN, Layout, device_frame
+from extender.scene.layout import FOCUS_MARGIN, device_frame
 from extender.scene.survey import Survey, frame_message
 from extender.v1 import scene_pb2 as pb
 
@@ -16,7 +15,7 @@ def whole_scene(survey: Survey, job: str, *, brief: bool) -> pb.Scene:
     for name, frame in survey.layout.racks.items():
         x, y = frame.centre
         scene.racks.add(name=name, frame=frame_message(frame), centre=pb.ScenePoint(x=x, y=y))
-    scene.nodes.extend(survey.nodes())
+    scene.nodes.extend(map(survey.node, survey.layout.nodes))
     scene.jobs.extend(survey.jobs[name].message for name in sorted(survey.jobs))
     for node in () if brief else scene.nodes:
         for position, device in enumerate(node.devices):
@@ -33,35 +32,28 @@ class Watcher:
 
     def __init__(self, job: str) -> None:
         self._job = job
-        self._layout: Layout | None = None
-        self._nodes: list[pb.SceneNode] = []
-        self._jobs: dict[int, Job] = {}
+        self._revision = -1
         self._links = pb.Scene()
 
     def news(self, survey: Survey) -> pb.WatchSceneResponse | None:
-        nodes, links = list(survey.nodes()), survey.wiring(self._job).part
-        jobs = {job.key: job for job in survey.jobs.values()}
-        if survey.layout is self._layout:
-            reply = self._difference(survey, nodes, jobs, links == self._links)
-        else:
-            scene = whole_scene(survey, self._job, brief=True)
-            reply = pb.WatchSceneResponse(scene=scene, whole=True)
-        self._layout, self._nodes, self._jobs, self._links = survey.layout, nodes, jobs, links
-        return reply
-
-    def _difference(
-        self, survey: Survey, nodes: list[pb.SceneNode], jobs: dict[int, Job], same_links: bool
-    ) -> pb.WatchSceneResponse | None:
-        pairs = zip(nodes, self._nodes, strict=True)
-        changed = [node for node, sent in pairs if node is not sent]
-        if not changed:
+        if survey.revision == self._revision:
             return None
+        change, links = survey.changed_since(self._revision), survey.wiring(self._job).part
+        same_links = links == self._links
+        self._revision, self._links = survey.revision, links
+        if change is None:
+            scene = whole_scene(survey, self._job, brief=True)
+            return pb.WatchSceneResponse(scene=scene, whole=True)
+
         scene = _outline(survey, self._job, with_links=not same_links)
-        scene.nodes.extend(changed)
-        scene.jobs.extend(
-            job.message for key, job in jobs.items() if job is not self._jobs.get(key)
-        )
-        removed = sorted(self._jobs.keys() - jobs.keys())
+        scene.nodes.extend(map(survey.node, sorted(change.nodes)))
+        removed = []
+        for key, name in sorted(change.jobs.items()):
+            job = survey.jobs.get(name)
+            if job and job.key == key:
+                scene.jobs.append(job.message)
+            else:
+                removed.append(key)
         return pb.WatchSceneResponse(scene=scene, removed_jobs=removed, same_links=same_links)
 
 

@@ -1,8 +1,9 @@
 """The scene's model. It is kept between calls, and works out again only what a change touches."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import count
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count, islice
 
 from extender.cluster.views import NodeView
 from extender.scene.job import Job, Seat
@@ -20,18 +21,26 @@ from extender.settings import Settings
 from extender.units import GIB
 from extender.v1 import scene_pb2 as pb
 
+_REMEMBERED_CHANGES = 256
 _REMEMBERED_WIRINGS = 8
 
 _Members = dict[tuple[str, str], tuple[Site, Holding]]  # by node and pod
 
 
-class Survey:
-    """Whatever did not change in an update is still the same object after it."""
+@dataclass(slots=True)
+class Change:
+    nodes: set[str] = field(default_factory=set)
+    jobs: dict[int, str] = field(default_factory=dict)
+    """Names by key, of those that ended too."""
 
+
+class Survey:
     def __init__(self) -> None:
         self.sites: dict[str, Site] = {}
         self.jobs: dict[str, Job] = {}
         self.layout = Layout({})
+        self.revision = 0
+        self._changes: deque[Change] = deque(maxlen=_REMEMBERED_CHANGES)
         self._members: defaultdict[str, _Members] = defaultdict(dict)
         self._job_keys = count(1)
         self._nodes: dict[str, pb.SceneNode] = {}
@@ -39,41 +48,55 @@ class Survey:
 
     def update(self, views: Mapping[str, NodeView], settings: Settings) -> "Survey":
         """A node has changed if its view is another object. Nodes with no devices are left out."""
-        shown = {name: view for name, view in views.items() if view.devices or view.problems}
-        old = [site for name, site in self.sites.items() if shown.get(name) is not site.view]
-        touched = set()
+        old = [site for name, site in self.sites.items() if views.get(name) is not site.view]
         for site in old:
             del self.sites[site.view.name]
-            self._nodes.pop(site.view.name, None)
-            for pod in site.view.pods:
-                self._members[job_name(pod)].pop((site.view.name, pod.key), None)
-                touched.add(job_name(pod))
-        new = [Site(view, settings) for name, view in shown.items() if name not in self.sites]
+            for key, (pod, _) in site.holdings.items():
+                del self._members[job_name(pod)][site.view.name, key]
+        unseen = (view for name, view in views.items() if name not in self.sites)
+        new = [Site(view, settings) for view in unseen if view.devices or view.problems]
         for site in new:
             self.sites[site.view.name] = site
             for key, holding in site.holdings.items():
                 self._members[job_name(holding.pod)][site.view.name, key] = site, holding
-                touched.add(job_name(holding.pod))
+        if not (old or new):
+            return self
 
-        if _footprints(old) != _footprints(new):
+        change = Change({site.view.name for site in old + new})
+        for name in sorted({job_name(pod) for site in old + new for pod in site.view.pods}):
+            self._renew_job(name, change)
+        self.revision += 1
+        if _footprints(old) == _footprints(new):
+            self._changes.append(change)
+            for name in change.nodes:
+                self._nodes.pop(name, None)
+        else:
             self.layout = Layout({name: site.footprint for name, site in self.sites.items()})
-            self._nodes.clear()
-            self._wirings.clear()
-        for name in sorted(touched):
-            self._renew_job(name)
+            for remembered in (self._changes, self._nodes, self._wirings):
+                remembered.clear()
         return self
 
-    def _renew_job(self, name: str) -> None:
+    def _renew_job(self, name: str, change: Change) -> None:
         before, members = self.jobs.pop(name, None), self._members[name]
+        key = before.key if before else next(self._job_keys)
+        change.jobs[key] = name
         if not members:
             del self._members[name]
             return
-        job = Job(before.key if before else next(self._job_keys), name, members.values())
-        self.jobs[name] = job
+        job = self.jobs[name] = Job(key, name, (members[each] for each in sorted(members)))
         # One more pod can change a job's size, and so the ranks on nodes that did not change.
         if before and before.training != job.training:
-            for site, _ in job.members:
-                self._nodes.pop(site.view.name, None)
+            change.nodes.update(site.view.name for site, _ in job.members)
+
+    def changed_since(self, revision: int) -> Change | None:
+        """None if something has moved since, or if that was too long ago."""
+        if self.revision - revision > len(self._changes):
+            return None
+        since = Change()
+        for change in islice(reversed(self._changes), self.revision - revision):
+            since.nodes |= change.nodes
+            since.jobs |= change.jobs
+        return since
 
     def wiring(self, job_name: str) -> Wiring:
         job = self.jobs.get(job_name)
@@ -90,11 +113,8 @@ class Survey:
             for key, holding in site.holdings.items()
         }
 
-    def nodes(self) -> Iterator[pb.SceneNode]:
-        """Brief, and in reading order. They are shared: copy before changing one."""
-        return map(self.node, self.layout.nodes)
-
     def node(self, name: str) -> pb.SceneNode:
+        """Brief. It is shared: copy it before changing it."""
         if name not in self._nodes:
             self._nodes[name] = self._draw_node(self.sites[name], self.layout.nodes[name])
         return self._nodes[name]

@@ -45,7 +45,9 @@ export function failureOf(thrown: unknown): Failure {
   // fetch throws a TypeError, with a text that differs by browser, when nothing answers.
   const unanswered = error.cause instanceof TypeError || !error.rawMessage;
   return {
-    message: unanswered ? "The service does not answer." : error.rawMessage,
+    message: unanswered
+      ? "The service does not answer."
+      : error.rawMessage.replace(/[^.?]$/, "$&."),
     refused: refusals.includes(error.code),
   };
 }

@@ -35,18 +35,14 @@ export function Cluster() {
   const picked = atlas.scene.jobs.find((each) => each.name === job);
   return (
     <main class={lost ? "split stale" : "split"}>
-      <Sidebar atlas={atlas} picked={picked} current={live.job === job} />
+      <Sidebar atlas={atlas} picked={picked} current={live.job === job} lostBecause={lost?.why} />
       <SceneMap
         atlas={atlas}
         source={{ job }}
         picked={picked}
-        defaultMode={picked?.stages ? "stage" : "job"}
+        defaultMode={picked && picked.stages > 1 ? "stage" : "job"}
       >
-        <span
-          class={lost ? "status lost floating" : "status floating"}
-          role="status"
-          title={lost?.why}
-        >
+        <span class={lost ? "status lost floating" : "status floating"} role="status">
           {lost ? `Disconnected since ${lost.at.toLocaleTimeString()}. Trying again…` : "Live"}
         </span>
       </SceneMap>

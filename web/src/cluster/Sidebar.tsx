@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { count, number, sentence } from "../format";
 import { SceneHealth, type SceneJob } from "../gen/extender/v1/scene_pb";
 import type { Atlas } from "../map/atlas";
@@ -19,7 +19,12 @@ function go(params: Match["params"]) {
 }
 
 /** `current`: the scene's links and warnings are those of the job that the address names. */
-export function Sidebar(props: { atlas: Atlas; picked?: SceneJob; current: boolean }) {
+export function Sidebar(props: {
+  atlas: Atlas;
+  picked?: SceneJob;
+  current: boolean;
+  lostBecause?: string;
+}) {
   const { atlas, picked } = props;
   const { scene } = atlas;
   const [query, setQuery] = useState("");
@@ -32,7 +37,7 @@ export function Sidebar(props: { atlas: Atlas; picked?: SceneJob; current: boole
     setQuery("");
     document.querySelector("canvas")!.focus();
   };
-  useEffect(() => {
+  useLayoutEffect(() => {
     const focusOnSlash = (event: KeyboardEvent) => {
       if (event.key !== "/" || event.target === input.current) return;
       event.preventDefault();
@@ -56,6 +61,7 @@ export function Sidebar(props: { atlas: Atlas; picked?: SceneJob; current: boole
         />
         {!query && <kbd>/</kbd>}
       </label>
+      {props.lostBecause && <Notice severity="error">{props.lostBecause}</Notice>}
       {searching ? (
         <section aria-label="Matches">
           {matches.map((match) => (

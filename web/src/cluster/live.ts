@@ -4,6 +4,8 @@ import type { Scene, WatchSceneResponse } from "../gen/extender/v1/scene_pb";
 import { Atlas } from "../map/atlas";
 
 const RETRY_MS = 1500;
+// The service sends something every five seconds, but a large cluster's first scene takes a while.
+const SILENCE_MS = 20_000;
 
 export interface Live {
   atlas?: Atlas;
@@ -47,16 +49,25 @@ export function useLiveScene(job: string): Live {
     const { signal } = stop;
     const follow = async () => {
       let why = "The service closed the connection.";
+      const silence = new AbortController();
+      const listen = () => {
+        clearTimeout(timer);
+        timer = setTimeout(() => silence.abort(), SILENCE_MS);
+      };
       try {
+        listen();
+        const options = { signal: AbortSignal.any([signal, silence.signal]) };
         let scene: Scene | undefined;
-        for await (const reply of api.watchScene({ job }, { signal })) {
+        for await (const reply of api.watchScene({ job }, options)) {
+          listen();
           if (!reply.scene) continue;
           scene = reply.whole ? reply.scene : patched(scene!, reply);
           setLive({ atlas: new Atlas(scene), job });
         }
       } catch (thrown) {
-        why = failureOf(thrown).message;
+        why = silence.signal.aborted ? "The service does not answer." : failureOf(thrown).message;
       }
+      clearTimeout(timer);
       if (signal.aborted) return;
       setLive((last) => ({ ...last, lost: { why, at: last.lost?.at ?? new Date() } }));
       timer = setTimeout(follow, RETRY_MS);

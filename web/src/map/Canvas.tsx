@@ -8,7 +8,7 @@ import { Level, levelAt, Picture, wiresAt } from "./draw";
 import { afterKey } from "./keyboard";
 import { Pen } from "./Pen";
 
-const CLOSEST_SCALE = { all: 1.25, rack: 1.25, node: 1.6, device: 2.4, link: 1 };
+const CLOSEST_SCALE = { all: 1.2, rack: 1.2, node: 1.6, device: 2.4, link: 1.2 };
 const DETAILS_WIDTH = 324;
 
 interface Props {

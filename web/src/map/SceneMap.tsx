@@ -17,12 +17,13 @@ export type Source = MessageInitShape<typeof SceneSourceSchema>;
 export function SceneMap(props: {
   atlas: Atlas;
   source: Source;
+  modes?: readonly Mode[];
   defaultMode: Mode;
   picked?: SceneJob;
   children?: ComponentChildren;
 }) {
-  const { atlas, picked } = props;
-  const mode = MODES.find((mode) => mode === param("colour")) ?? props.defaultMode;
+  const { atlas, picked, modes = MODES } = props;
+  const mode = modes.find((mode) => mode === param("colour")) ?? props.defaultMode;
   const colouring = useMemo(
     () => new Colouring(atlas, mode, theme.value, picked),
     [atlas, mode, theme.value, picked],
@@ -36,7 +37,7 @@ export function SceneMap(props: {
     <section class="map" aria-label="Map">
       <div class="map-bar">
         <div class="segments floating" role="group" aria-label="Colour by">
-          {MODES.map((each) => (
+          {modes.map((each) => (
             <button aria-pressed={each === mode} onClick={() => setParams({ colour: each })}>
               {sentence(each)}
             </button>

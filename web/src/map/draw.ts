@@ -27,12 +27,10 @@ export function levelAt(scale: number, policy: LevelOfDetail): Level {
 }
 
 export function wiresAt(level: Level, wires: Wire[]): Wire[] {
-  const from: Record<string, Level> = {
-    rack: Level.Racks,
-    node: Level.Devices,
-    device: Level.Devices,
-  };
-  return wires.filter((wire) => level >= from[wire.link.scope]);
+  // Close up, links between racks would only hide the devices.
+  return wires.filter(({ link }) =>
+    link.scope === "rack" ? level < Level.Details : level >= Level.Devices,
+  );
 }
 
 export class Picture {
@@ -76,7 +74,11 @@ export class Picture {
       pen.box(owner.frame!),
       colouring.summary(owner, () => devices(owner)),
     ]);
-    for (const [box, { colour }] of looks) pen.fill(box, colour, box.height > 14 ? 2 : 0);
+    for (const [box, { colour }] of looks) {
+      // Rounding to pixels would close some of the gaps between nodes.
+      const height = box.height - (this.level === Level.Nodes ? 1 : 0);
+      pen.fill({ ...box, height }, colour, height > 14 ? 2 : 0);
+    }
     for (const [box, { worst }] of looks) {
       const ailment = AILMENTS[worst];
       if (!ailment) continue;
@@ -101,7 +103,7 @@ export class Picture {
     const title = { size, colour: ink, weight: 600, room: box.width };
     const room = box.width - pen.text(rackTitle(rack.name), box.x + 2, y, title) - 14;
     const models = new Set(nodes.map((node) => node.model).filter(Boolean));
-    const note = models.size > 1 ? `${models.size} models` : ([...models][0] ?? "");
+    const note = models.size > 2 ? `${models.size} models` : [...models].join(", ");
     if (room > note.length * size * 0.5) {
       pen.text(note, box.x + box.width - 2, y, { size: size - 1.5, colour: faint, align: "right" });
     }
@@ -161,7 +163,7 @@ export class Picture {
       write(ailment.mark, box.width * 0.8, -0.04);
     } else if (ranked) {
       const size = Math.min((box.width * 1.35) / Math.max(String(device.rank).length, 3), 13);
-      if (size >= 6.5) write(String(device.rank), size, 0, 500);
+      if (size >= 8) write(String(device.rank), size, 0, 500);
     }
   }
 
@@ -196,14 +198,11 @@ export class Picture {
         : Math.min(0.7 + 1.4 * scale, 3);
       const [from, via, to] = [start, control, end].map((point) => pen.point(point));
       const path = new Path2D(`M${from.x} ${from.y}Q${via.x} ${via.y} ${to.x} ${to.y}`);
-      // Close up, links between racks would only hide the devices.
-      context.globalAlpha = between && this.level === Level.Details && !isRaised ? 0.18 : 1;
-      if (between && few) this.stroke(path, this.colouring.surfaces.rack, width + 2.5, []);
+      if (between && few) this.stroke(path, this.colouring.surfaces.rack, width + 2, []);
       this.stroke(path, colour, width + (isRaised ? 2 : 0), few ? dash : []);
     }
     const hubs = shown.filter((wire) => few && wire.link.scope === "rack");
     context.setLineDash([]);
-    context.globalAlpha = this.level === Level.Details ? 0 : 1;
     for (const end of hubs.flatMap((wire) => [wire.start, wire.end])) {
       const { x, y } = pen.point(end);
       const radius = Math.min(2 + 5 * scale, 4.5);
@@ -211,7 +210,6 @@ export class Picture {
       pen.fill(hub, this.colouring.surfaces.ink, radius);
       pen.outline(hub, this.colouring.surfaces.rack, radius, 1.5);
     }
-    context.globalAlpha = 1;
   }
 
   private stroke(path: Path2D, colour: string, width: number, dash: number[]) {

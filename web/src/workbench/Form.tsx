@@ -99,7 +99,6 @@ export function Form(props: {
         <textarea
           aria-label="Spec"
           spellcheck={false}
-          wrap="off"
           value={bench.spec}
           onInput={(event) => onChange({ ...bench, spec: event.currentTarget.value })}
         />

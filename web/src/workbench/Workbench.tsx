@@ -8,7 +8,7 @@ import { Traffic } from "../map/Traffic";
 import { plain, Select } from "../parts/fields";
 import { Answered, Loading, Notice } from "../parts/states";
 import { address, param, route, setParams } from "../route";
-import { type Bench, benchFrom, Draft, paramsOf } from "./draft";
+import { type Bench, benchFrom, benchOf, Draft, paramsOf } from "./draft";
 import { Form } from "./Form";
 import { MemoryChart } from "./MemoryChart";
 import { Headline, Suggestions } from "./Outcome";
@@ -37,7 +37,7 @@ function change(bench: Bench, step = false) {
 function Loaded({ presets, scenarios }: { presets: ListPresetsResponse; scenarios: Scenario[] }) {
   const named = param("scenario") || (param("spec") ? "custom" : scenarios[0].name);
   const scenario = scenarios.find((each) => each.name === named);
-  const draft = new Draft(scenario?.workbench ?? benchFrom(route.value.params));
+  const draft = new Draft(scenario ? benchOf(scenario) : benchFrom(route.value.params));
   const workbench = draft.request;
   const inputs = [JSON.stringify(paramsOf(workbench))];
   const ask = { text: workbench.spec, device: workbench.device, devices: workbench.devices };
@@ -56,6 +56,7 @@ function Loaded({ presets, scenarios }: { presets: ListPresetsResponse; scenario
   const failure = planned.failure ?? drawn.failure;
   const choose = (name: string) => (location.hash = address("workbench", { scenario: name }));
   const atlas = drawn.reply?.atlas;
+  const job = atlas?.scene.jobs[0];
   const apply = ({ annotation, layout }: PlanSuggestion) =>
     change({ ...draft.bench, spec: annotation, devices: layout!.devices }, true);
   return (
@@ -105,8 +106,9 @@ function Loaded({ presets, scenarios }: { presets: ListPresetsResponse; scenario
           <div class={drawn.failure ? "stale scene" : "scene"}>
             <SceneMap
               {...drawn.reply}
-              picked={drawn.reply.atlas.scene.jobs[0]}
-              defaultMode="stage"
+              picked={job}
+              modes={["memory", "stage"]}
+              defaultMode={job!.stages > 1 && job!.verdict !== "EXCEEDS" ? "stage" : "memory"}
             />
           </div>
         )}

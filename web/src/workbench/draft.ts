@@ -1,6 +1,6 @@
 // The spec's text is the one truth. The form reads it and edits it, keeping whatever else it holds.
 import { type Document, isMap, parseDocument } from "yaml";
-import type { Workbench } from "../gen/extender/v1/scene_pb";
+import type { Scenario, Workbench } from "../gen/extender/v1/scene_pb";
 
 export type Bench = Omit<Workbench, "$typeName" | "$unknown">;
 
@@ -22,6 +22,11 @@ export function benchFrom(params: URLSearchParams): Bench {
     devicesPerNode: whole(text("perNode")),
     nodesPerRack: whole(text("perRack")),
   };
+}
+
+/** Without the opening comment, which the first edit would make untrue. */
+export function benchOf({ workbench }: Scenario): Bench {
+  return { ...workbench!, spec: workbench!.spec.replace(/^(#.*\n)+/, "") };
 }
 
 const DP = ["parallelism", "dp"];
@@ -81,6 +86,5 @@ export class Draft {
 }
 
 function written(document: Document): string {
-  // A scenario's opening comment describes the scenario, which this no longer is.
-  return document.toString({ flowCollectionPadding: false }).replace(/^(#.*\n)+/, "");
+  return document.toString({ flowCollectionPadding: false });
 }
