@@ -3,6 +3,7 @@
 import re
 import shlex
 import signal
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -48,11 +49,13 @@ async def _demo(once: bool) -> None:
         _show(await submit_jobs(sandbox))
         if once:
             return
+        program = shlex.join([sys.executable, "-m", "extender"])
         kubectl = shlex.quote(str(await fetch_program("kubectl")))
         kubeconfig = f"--kubeconfig {shlex.quote(str(sandbox.kubeconfig))}"
         print_line()
         print_line(f"Page:     {sandbox.extender.api_url}/", bold=True)
         print_line(f"kubectl:  {kubectl} {kubeconfig} get pods -o wide")
+        print_line(f"CLI:      {program} nodes --server {sandbox.extender.api_url}")
         print_line(f"Metrics:  {sandbox.extender.metrics_url}/metrics")
         print_line(f"gRPC:     {sandbox.extender.grpc_address}")
         print_line()

@@ -1,5 +1,6 @@
 """Submits the demo's jobs, and finds out what became of each."""
 
+import time
 from dataclasses import dataclass
 
 from extender.errors import Unavailable
@@ -20,7 +21,7 @@ class Outcome:
 
 async def build_cluster(sandbox: Sandbox) -> int:
     """Give the number of nodes."""
-    objects = showcase.cluster()
+    objects = showcase.cluster(int(time.time()))
     await sandbox.create(*objects)
     await sandbox.control_plane.start_controller_manager()
     await sandbox.start_scheduling()
@@ -43,10 +44,14 @@ async def _submit(sandbox: Sandbox, job: Manifest) -> Outcome:
     async def settled() -> Outcome | None:
         selector = f"batch.kubernetes.io/job-name={name}"
         pods = await sandbox.items("/api/v1/pods", labelSelector=selector)
-        for pod in pods:
-            for condition in pod["status"].get("conditions", ()):
-                if condition.get("reason") == "Unschedulable":
-                    return Outcome(name, {}, size, condition["message"])
+        refusals = [
+            condition["message"]
+            for pod in pods
+            for condition in pod["status"].get("conditions", ())
+            if condition.get("reason") == "Unschedulable"
+        ]
+        if len(refusals) == size:
+            return Outcome(name, {}, size, refusals[0])
         if sum(pod["status"]["phase"] == "Running" for pod in pods) < size:
             return None
         placed: dict[str, list[str]] = {}

@@ -55,7 +55,9 @@ def test_it_stays_up_for_the_page_and_kubectl_and_ctrl_c_leaves_nothing(tmp_path
 
         kubectl = shlex.split(re.search(r"kubectl: +(.+)", output)[1])
         listing = subprocess.check_output([*kubectl, "--cache-dir="], text=True)
-        assert (listing.count("Running"), listing.count("Pending")) == (22, 1)
+        assert (listing.count("Running"), listing.count("Pending")) == (27, 13)
+        cli = shlex.split(re.search(r"CLI: +(.+)", output)[1])
+        assert "mi300x-w1-0" in subprocess.check_output(cli, text=True)
         with urllib.request.urlopen(re.search(r"Page: +(.+)", output)[1]) as page:
             assert page.headers.get_content_type() == "text/html"
 
@@ -87,6 +89,6 @@ def test_installed_from_a_wheel_it_runs_once_outside_the_checkout(tmp_path):
     output = run("venv/bin/xpu-extender", "demo", "--once", env=environment(tmp_path))
 
     assert re.search(r"llama-8b-finetune +1 +Running +h100-", output)
-    assert re.findall(r"(\S+) +\d+ +Pending", output) == ["llama-70b-unsharded"]
+    assert re.findall(r"(\S+) +\d+ +Pending", output) == ["llama-70b-next", "llama-70b-unsharded"]
     assert "exceeding the 79 GiB usable on H100" in output
     assert descendants(tmp_path) == []
