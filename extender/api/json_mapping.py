@@ -53,7 +53,8 @@ def _is_plain(field: FieldDescriptor) -> bool:
     """Types with other fields are small or rare, and are left to the library."""
     if field.message_type:
         return not field.message_type.GetOptions().map_entry
-    return field.type in (*_AS_THEY_ARE, field.TYPE_DOUBLE, field.TYPE_FLOAT, field.TYPE_UINT64)
+    converted = (field.TYPE_ENUM, field.TYPE_DOUBLE, field.TYPE_FLOAT, field.TYPE_UINT64)
+    return field.type in (*_AS_THEY_ARE, *converted)
 
 
 def _field_converter(field: FieldDescriptor) -> Convert | None:
@@ -63,6 +64,9 @@ def _field_converter(field: FieldDescriptor) -> Convert | None:
         field.TYPE_FLOAT: _float,
         field.TYPE_UINT64: str,
     }
+    if field.enum_type:
+        names = {value.number: value.name for value in field.enum_type.values}
+        changes[field.TYPE_ENUM] = lambda number: names.get(number, number)
     change = changes.get(field.type)
     if not field.is_repeated:
         return change

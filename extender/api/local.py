@@ -22,13 +22,13 @@ class LocalApi:
         self.settings = settings
 
     async def call(self, method: Method, request: Message) -> Message:
-        reply: Message
         if method.kind is Kind.JOB:
             reply = method.handler(request)
         elif method.kind is Kind.LIVE:
             reply = await method.handler(request, self)
         else:
             reply = method.handler(request, self._replica)
+        assert isinstance(reply, Message)
         return reply
 
     async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

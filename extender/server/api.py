@@ -16,7 +16,7 @@ from extender.api.errors import TooLarge, describe
 from extender.api.methods import Kind, Method
 from extender.api.replica import Replica
 from extender.api.wire import Body, Format
-from extender.errors import Unavailable
+from extender.errors import BadInput, Unavailable
 from extender.scheduling.scheduler import Scheduler
 from extender.server.metrics import Metrics
 from extender.server.worker import Worker
@@ -39,9 +39,18 @@ class ApiServer:
     """Two processes, so that a layout search or an upload never holds up a scrape or a page."""
 
     def __init__(
-        self, scheduler: Scheduler, settings: Settings, metrics: Metrics, ready: Callable[[], bool]
+        self,
+        scheduler: Scheduler,
+        settings: Settings,
+        metrics: Metrics,
+        ready: Callable[[], bool],
+        staleness: Callable[[], str | None] = lambda: None,
     ) -> None:
-        """`ready` says whether the cache has loaded: a half-loaded cluster is never shown."""
+        """`ready` says whether the cache has loaded: a half-loaded cluster is never shown.
+
+        `staleness` says why it is out of date, if it is. That ends streams, which claim to be live.
+        """
+        self._staleness = staleness
         self.scheduler = scheduler
         self.settings = settings
         self.metrics = metrics
@@ -88,7 +97,7 @@ class ApiServer:
                     raise TooLarge(f"{MAX_STREAMS} streams are open already; close one")
                 self._open_streams.add(stream)
                 await self.read(_open_stream, stream, method, chunks, form)
-                body = await self.read(_advance, stream, frozenset(self._open_streams))
+                body = await self._next_change(stream)
             sent_at = time.monotonic()
             while True:
                 if body is None and time.monotonic() - sent_at >= HEARTBEAT_SECONDS:
@@ -97,9 +106,15 @@ class ApiServer:
                     yield body
                     sent_at = time.monotonic()
                 await asyncio.sleep(STREAM_SECONDS)
-                body = await self.read(_advance, stream, frozenset(self._open_streams))
+                with _faults_logged(method):
+                    body = await self._next_change(stream)
         finally:
             self._open_streams.discard(stream)
+
+    async def _next_change(self, stream: int) -> Body | None:
+        if problem := self._staleness():
+            raise Unavailable(problem)
+        return await self.read(_advance, stream, frozenset(self._open_streams))
 
     async def _call_live(self, method: Method, chunks: Sequence[bytes], form: Format) -> Body:
         self._require_cache()
@@ -121,15 +136,25 @@ class ApiServer:
     def _observed(self, method: Method) -> Iterator[None]:
         started, code = time.perf_counter(), "canceled"
         try:
-            yield
+            with _faults_logged(method):
+                yield
             code = "ok"
         except Exception as error:
             code, _ = describe(error)
-            if code == "internal":
-                log.exception("%s failed", method.name)
             raise
         finally:
             self.metrics.observe_call(method.name, code, time.perf_counter() - started)
+
+
+@contextlib.contextmanager
+def _faults_logged(method: Method) -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, Unavailable):
+        raise
+    except Exception:
+        log.exception("%s failed", method.name)
+        raise
 
 
 # The rest runs in a worker.

@@ -26,7 +26,9 @@ class Served:
         settings = Settings()
         self.cache = load_cache([], settings.dialects)
         self.scheduler = Scheduler(self.cache, settings)
-        self.api = ApiServer(self.scheduler, settings, Metrics(), lambda: self.loaded)
+        self.api = ApiServer(
+            self.scheduler, settings, Metrics(), lambda: self.loaded, lambda: self.status.not_ready
+        )
         self._uids = set()
         self.reset()
 

@@ -6,6 +6,7 @@ import pytest
 
 from extender.api.methods import METHODS
 from extender.sandbox import nodes, pods
+from extender.server.metrics_app import Status
 from extender.v1.nodes_pb2 import ListNodesRequest, ListNodesResponse
 
 JSON = {"Content-Type": "application/json"}
@@ -161,6 +162,18 @@ async def test_a_quiet_stream_shows_that_it_is_alive(served, monkeypatch):
         flags, heartbeat = await next_message(response)
 
     assert (flags, any(heartbeat.values())) == (0, False)
+
+
+async def test_a_stream_ends_when_the_cache_is_out_of_date_but_lookups_go_on(served):
+    response = await served.post("WatchScene", data=envelope(b"{}"), headers=STREAM)
+    await next_message(response)
+    served.status = Status(not_ready="pods were last seen 90 s ago")
+
+    while (message := await next_message(response))[0] == 0:
+        pass
+
+    assert message == (2, {"error": {"code": "unavailable", "message": served.status.not_ready}})
+    assert await served.call("ListNodes") == {"nodes": []}
 
 
 @pytest.mark.parametrize("body", [b"{}", envelope(b"{}") * 2, envelope(b'{"jobs": 1}')])

@@ -10,7 +10,7 @@ from extender.api.methods import METHODS
 
 def scalar(field, chance):
     if field.enum_type:
-        return chance.choice(field.enum_type.values).number
+        return chance.choice([*field.enum_type.values_by_number, 99])
     reals = [0.0, 0.1, -3.0, 8e10, 1 / 3, math.inf, -math.inf, math.nan]
     choices = {
         field.TYPE_STRING: ["", 'a"\n节'],

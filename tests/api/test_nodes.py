@@ -2,6 +2,8 @@ import asyncio
 import os
 import signal
 
+import pytest
+
 from extender.sandbox import nodes, pods
 from extender.v1.nodes_pb2 import GetNodeDevicesRequest
 
@@ -77,6 +79,22 @@ async def test_an_unknown_node_has_no_devices_and_the_miss_leaves_no_trace(serve
     assert await served.call("GetNodeDevices", node="z") == {"devices": []}
     assert not (await served.stub.GetNodeDevices(GetNodeDevicesRequest(node="z"))).devices
     assert (served.cache.generation, await names(served, all=True)) == (generation, ["a"])
+
+
+@pytest.mark.parametrize("size", [63, 64, 2**31, 10**30, -1])
+async def test_absurd_figures_in_one_pods_annotation_break_no_reader(served, size):
+    served.put(
+        nodes.openfuyao_node("a"),
+        nodes.hami_nvidia_node("b"),
+        nodes.hami_nvidia_node("c", memory_mib=size),
+        ascend_pod("vid", "a", 0, 1024, 1, vid=size),
+        pods.hami_pod("memory", "b", ["GPU-b-0"] * 2, size, cores=size),
+    )
+
+    for name in "abc":
+        await devices(served, name)
+    assert await names(served, all=True) == ["a", "b", "c"]
+    assert (await served.probes.get("/metrics")).status == 200
 
 
 async def test_a_node_is_listed_with_its_place_its_use_and_its_problems(served):
