@@ -96,7 +96,8 @@ class Lease:
                 except CallFailed as error:
                     self._complain(error)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(nudge.wait(), wait_seconds)
+                    async with asyncio.timeout(wait_seconds):
+                        await nudge.wait()
         finally:
             watching.cancel()
 

@@ -110,7 +110,8 @@ class Leadership:
                 log.warning("cannot set the leader's label: %s", error)
                 wait_seconds /= 3
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), wait_seconds)
+                async with asyncio.timeout(wait_seconds):
+                    await self._changed.wait()
 
     async def _correct_labels(self) -> None:
         assert self._pod_name
