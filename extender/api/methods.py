@@ -62,6 +62,7 @@ METHODS = {
         Method("ListNodes", Kind.READ, "nodes:list_nodes"),
         Method("ValidatePool", Kind.READ, "pools:validate_pool"),
         Method("Plan", Kind.LIVE, "plan_cluster:serve_plan", 8 * MIB),
+        Method("Explain", Kind.LIVE, "explain:explain"),
         Method("ListPresets", Kind.JOB, "plan:list_presets"),
         Method("GetScene", Kind.READ, "scene:get_scene"),
         Method("WatchScene", Kind.STREAM, "scene:watch_scene"),

@@ -13,8 +13,7 @@ from extender.training.search import MOST_DEVICES, Kind, suggestions
 from extender.training.spec import Spec
 from extender.training.step_time import step_time
 from extender.training.traffic import traffic
-from extender.training.verdict import Judgement, Verdict, judge, refusal
-from extender.units import gib
+from extender.training.verdict import Judgement, Verdict, judge, summary
 from extender.v1 import plan_pb2 as pb
 
 if TYPE_CHECKING:
@@ -41,31 +40,48 @@ def plan(
     dialect_settings: "DialectSettings | None" = None,
 ) -> pb.PlanResponse:
     """`device_types` are the cluster's, and count only when the request names no device."""
+    return plan_worst(request, device_types, dialect_settings)[0]
+
+
+def plan_worst(
+    request: pb.PlanRequest,
+    device_types: Sequence[DeviceType],
+    dialect_settings: "DialectSettings | None",
+) -> tuple[pb.PlanResponse, Job]:
+    """The reply, and the job that leads it."""
     if request.devices < 0:
         raise BadInput(f"the number of devices must be above 0, not {request.devices}")
     named = accelerator(request.device) if request.device else None
     jobs = read_jobs(request.text, dialect_settings, request.devices)
-    replies, searches_left = [], MAX_SEARCHES
+    replies, searches_left = [], 0 if request.skip_suggestions else MAX_SEARCHES
     for job in jobs:
-        analysis = analyse(job.spec)
-        reply = _describe(job, analysis)
-        if named:
-            device = DeviceType(named.name, named.usable_bytes, named)
-        else:
-            device = _choose(reply, job, analysis, device_types)
-        device = job.granted(device)
-        _judge(reply, analysis, device)
-        _estimate(reply, job.spec, device.accelerator)
+        reply = plan_job(job, named or device_types, suggest=searches_left > 0)
         if reply.verdict != pb.Fit.FITS and not request.skip_suggestions:
-            if searches_left:
-                _suggest(reply, job, device)
-                searches_left -= 1
-            else:
+            if searches_left <= 0:
                 reply.warnings.append("plan this job alone to see what would fit")
+            searches_left -= 1
         replies.append(reply)
-    worst = max(replies, key=lambda reply: reply.verdict)
+    worst, job = max(zip(replies, jobs, strict=True), key=lambda pair: pair[0].verdict)
     worst.others.extend(reply for reply in replies if reply is not worst)
-    return worst
+    return worst, job
+
+
+def plan_job(
+    job: Job, devices: Accelerator | Sequence[DeviceType], suggest: bool = True
+) -> pb.PlanResponse:
+    """Against one named device, or the best of a cluster's."""
+    analysis = analyse(job.spec)
+    reply = _describe(job, analysis)
+    if isinstance(devices, Accelerator):
+        device = DeviceType(devices.name, devices.usable_bytes, devices)
+    else:
+        device = _choose(reply, job, analysis, devices)
+    device = job.granted(device)
+    _judge(reply, analysis, device)
+    _estimate(reply, job.spec, device.accelerator)
+    if suggest and reply.verdict != pb.Fit.FITS:
+        _suggest(reply, job, device)
+    return reply
 
 
 def list_presets(request: pb.ListPresetsRequest) -> pb.ListPresetsResponse:
@@ -162,14 +178,7 @@ def _judge(reply: pb.PlanResponse, analysis: Analysis, device: DeviceType) -> No
     reply.verdict = _SEVERITY[judgement.verdict]
     reply.need_bytes, reply.usable_bytes, reply.device = judgement.need_bytes, usable, device.name
     reply.worst_stage = analysis.worst().index
-    if judgement.verdict is Verdict.EXCEEDS:
-        reply.summary = refusal(judgement.need_bytes, usable, device.name)
-    else:
-        close = ", within the estimate's error" if judgement.verdict is Verdict.TIGHT else ""
-        reply.summary = (
-            f"needs {gib(judgement.need_bytes)} per device of the {gib(usable)} usable "
-            f"on {device.name}{close}"
-        )
+    reply.summary = summary(judgement.verdict, judgement.need_bytes, usable, device.name)
     for stage in analysis.stages:
         reply.stages.add(
             stage=stage.index,

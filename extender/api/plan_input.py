@@ -27,6 +27,7 @@ class DeviceType(NamedTuple):
     resource: str = ""
     devices: int = 0
     free_devices: int = 0
+    per_node: int = 1  # on the nodes that have most of them
     sliced: bool = False  # `usable_bytes` is the job's slice
 
     @property

@@ -14,7 +14,7 @@ from extender.units import MIB
 from extender.workloads.manifests import Workload, read_workloads
 from extender.workloads.membership import membership
 from extender.workloads.roles import Template
-from extender.workloads.training import TRAINING, training_of, why_not_judged
+from extender.workloads.training import TRAINING, PodTraining, training_of, why_not_judged
 
 
 def jobs_of_manifests(documents: list[Any], settings: DialectSettings | None) -> list[Job]:
@@ -76,6 +76,10 @@ def _of_role(workload: Workload, template: Template, dialects: Dialects) -> Job 
     training = training_of(pod, devices, job_pods, worst_stage=True)
     if training is None:
         return why_not_judged(pod, devices, job_pods)
+    return job_of_training(training, demands, dialects)._replace(workload=workload)
+
+
+def job_of_training(training: PodTraining, demands: tuple[Demand, ...], dialects: Dialects) -> Job:
     warnings = [f"could not find {each}" for each in training.missing]
     if training.inferred:
         warnings.append(
@@ -85,9 +89,9 @@ def _of_role(workload: Workload, template: Template, dialects: Dialects) -> Job 
     return Job(
         training.spec,
         tuple(warnings),
-        workload,
+        None,
         training.pods,
-        devices,
+        training.devices,
         frozenset(demand.resource for demand in demands),
         training.inferred,
         partial(_granted, dialects, demands[0]),

@@ -36,7 +36,7 @@ def command(
     """Will a training job fit, and what would?
 
     FILE is a training spec, workload manifests or a Hugging Face config.json; - is standard input.
-    Exits with 1 when the job exceeds the device's memory.
+    Exits with 1 when the job exceeds the device's memory, or has no place in the cluster now.
     """
     # The process is short and makes little garbage; collecting would add a tenth to its time.
     gc.disable()
@@ -59,7 +59,7 @@ def command(
                 raise
             raise BadInput(f"{error}\nTo plan with no cluster, add --device h100-80gb.") from error
     (print_json if as_json else print_plan)(reply)
-    sys.exit(int(reply.verdict == Fit.EXCEEDS))
+    sys.exit(int(reply.verdict == Fit.EXCEEDS or bool(reply.placement.blocked)))
 
 
 def _dialect_settings(source: Source) -> "DialectSettings | None":

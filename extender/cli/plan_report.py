@@ -5,6 +5,7 @@ from itertools import accumulate, cycle, groupby
 import click
 
 from extender.cli.output import print_line, print_table
+from extender.cli.placement_report import print_placement
 from extender.units import GIB, gib
 from extender.v1 import plan_pb2 as pb
 
@@ -26,6 +27,8 @@ def print_plan(reply: pb.PlanResponse) -> None:
     _print_job(reply)
     for section in (_print_memory, _print_device_types, _print_step, _print_suggestions):
         section(reply)
+    if reply.HasField("placement"):
+        print_placement(reply.placement)
     if reply.warnings:
         print_line()
     for warning in reply.warnings:

@@ -128,6 +128,11 @@ class PodStatus(Wire):
     nominated_node_name: str = ""
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
 
+    @property
+    def scheduling_message(self) -> str:
+        """Why the scheduler's last attempt failed."""
+        return next((each.message for each in self.conditions if each.type == "PodScheduled"), "")
+
 
 class Pod(Object):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)

@@ -18,8 +18,8 @@ from extender.hardware.device import Hardware
 from extender.objects.pod import Lifetime, peak
 from extender.scheduling.reasons import Reason
 from extender.scheduling.request import MemoryCheck
-from extender.training.verdict import Verdict, refusal
-from extender.units import MIB, gib
+from extender.training.verdict import Verdict, summary
+from extender.units import MIB
 
 _NEVER = np.iinfo(np.int32).max
 
@@ -38,11 +38,7 @@ class MemoryFinding:
     def text(self) -> str:
         if self.verdict is None:
             return f"memory was not checked: the size of {self.device_name} is unknown"
-        if self.verdict is Verdict.EXCEEDS:
-            return refusal(self.need_bytes, self.usable_bytes, self.device_name)
-        close = ", within the estimate's error" if self.verdict is Verdict.TIGHT else ""
-        usable = f"{gib(self.usable_bytes)} usable on {self.device_name}"
-        return f"needs {gib(self.need_bytes)} per device of the {usable}{close}"
+        return summary(self.verdict, self.need_bytes, self.usable_bytes, self.device_name)
 
 
 @dataclass(frozen=True, slots=True)

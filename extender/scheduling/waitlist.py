@@ -80,9 +80,7 @@ class Waitlist:
             self.remove(uid)
             return
         # kube-scheduler does not call us when its own filters leave no node, but it says why.
-        said = next(
-            (each.message for each in pod.status.conditions if each.type == "PodScheduled"), ""
-        )
+        said = pod.status.scheduling_message
         shown = self.views.get(uid)
         if not said or (shown and any(nodes and text in said for text, nodes in shown.reasons)):
             return

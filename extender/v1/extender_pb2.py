@@ -23,19 +23,20 @@ _sym_db = _symbol_database.Default()
 
 
 from extender.v1 import bandwidth_pb2 as extender_dot_v1_dot_bandwidth__pb2
+from extender.v1 import explain_pb2 as extender_dot_v1_dot_explain__pb2
 from extender.v1 import nodes_pb2 as extender_dot_v1_dot_nodes__pb2
 from extender.v1 import plan_pb2 as extender_dot_v1_dot_plan__pb2
 from extender.v1 import pools_pb2 as extender_dot_v1_dot_pools__pb2
 from extender.v1 import scene_pb2 as extender_dot_v1_dot_scene__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xtender/v1/extender.proto\x12\x0b\x65xtender.v1\x1a\x1b\x65xtender/v1/bandwidth.proto\x1a\x17\x65xtender/v1/nodes.proto\x1a\x16\x65xtender/v1/plan.proto\x1a\x17\x65xtender/v1/pools.proto\x1a\x17\x65xtender/v1/scene.proto2\x9c\x07\n\x0f\x45xtenderService\x12Y\n\x0eGetNodeDevices\x12\".extender.v1.GetNodeDevicesRequest\x1a#.extender.v1.GetNodeDevicesResponse\x12J\n\tListNodes\x12\x1d.extender.v1.ListNodesRequest\x1a\x1e.extender.v1.ListNodesResponse\x12S\n\x0cValidatePool\x12 .extender.v1.ValidatePoolRequest\x1a!.extender.v1.ValidatePoolResponse\x12;\n\x04Plan\x12\x18.extender.v1.PlanRequest\x1a\x19.extender.v1.PlanResponse\x12P\n\x0bListPresets\x12\x1f.extender.v1.ListPresetsRequest\x1a .extender.v1.ListPresetsResponse\x12G\n\x08GetScene\x12\x1c.extender.v1.GetSceneRequest\x1a\x1d.extender.v1.GetSceneResponse\x12O\n\nWatchScene\x12\x1e.extender.v1.WatchSceneRequest\x1a\x1f.extender.v1.WatchSceneResponse0\x01\x12Y\n\x0e\x44\x65scribeTarget\x12\".extender.v1.DescribeTargetRequest\x1a#.extender.v1.DescribeTargetResponse\x12V\n\rListScenarios\x12!.extender.v1.ListScenariosRequest\x1a\".extender.v1.ListScenariosResponse\x12P\n\x0bListPending\x12\x1f.extender.v1.ListPendingRequest\x1a .extender.v1.ListPendingResponse\x12_\n\x10\x41nalyzeBandwidth\x12$.extender.v1.AnalyzeBandwidthRequest\x1a%.extender.v1.AnalyzeBandwidthResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xtender/v1/extender.proto\x12\x0b\x65xtender.v1\x1a\x1b\x65xtender/v1/bandwidth.proto\x1a\x19\x65xtender/v1/explain.proto\x1a\x17\x65xtender/v1/nodes.proto\x1a\x16\x65xtender/v1/plan.proto\x1a\x17\x65xtender/v1/pools.proto\x1a\x17\x65xtender/v1/scene.proto2\xe2\x07\n\x0f\x45xtenderService\x12Y\n\x0eGetNodeDevices\x12\".extender.v1.GetNodeDevicesRequest\x1a#.extender.v1.GetNodeDevicesResponse\x12J\n\tListNodes\x12\x1d.extender.v1.ListNodesRequest\x1a\x1e.extender.v1.ListNodesResponse\x12S\n\x0cValidatePool\x12 .extender.v1.ValidatePoolRequest\x1a!.extender.v1.ValidatePoolResponse\x12;\n\x04Plan\x12\x18.extender.v1.PlanRequest\x1a\x19.extender.v1.PlanResponse\x12\x44\n\x07\x45xplain\x12\x1b.extender.v1.ExplainRequest\x1a\x1c.extender.v1.ExplainResponse\x12P\n\x0bListPresets\x12\x1f.extender.v1.ListPresetsRequest\x1a .extender.v1.ListPresetsResponse\x12G\n\x08GetScene\x12\x1c.extender.v1.GetSceneRequest\x1a\x1d.extender.v1.GetSceneResponse\x12O\n\nWatchScene\x12\x1e.extender.v1.WatchSceneRequest\x1a\x1f.extender.v1.WatchSceneResponse0\x01\x12Y\n\x0e\x44\x65scribeTarget\x12\".extender.v1.DescribeTargetRequest\x1a#.extender.v1.DescribeTargetResponse\x12V\n\rListScenarios\x12!.extender.v1.ListScenariosRequest\x1a\".extender.v1.ListScenariosResponse\x12P\n\x0bListPending\x12\x1f.extender.v1.ListPendingRequest\x1a .extender.v1.ListPendingResponse\x12_\n\x10\x41nalyzeBandwidth\x12$.extender.v1.AnalyzeBandwidthRequest\x1a%.extender.v1.AnalyzeBandwidthResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'extender.v1.extender_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EXTENDERSERVICE']._serialized_start=172
-  _globals['_EXTENDERSERVICE']._serialized_end=1096
+  _globals['_EXTENDERSERVICE']._serialized_start=199
+  _globals['_EXTENDERSERVICE']._serialized_end=1193
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from extender.v1 import bandwidth_pb2 as extender_dot_v1_dot_bandwidth__pb2
+from extender.v1 import explain_pb2 as extender_dot_v1_dot_explain__pb2
 from extender.v1 import nodes_pb2 as extender_dot_v1_dot_nodes__pb2
 from extender.v1 import plan_pb2 as extender_dot_v1_dot_plan__pb2
 from extender.v1 import pools_pb2 as extender_dot_v1_dot_pools__pb2
@@ -58,6 +59,11 @@ class ExtenderServiceStub:
                 '/extender.v1.ExtenderService/Plan',
                 request_serializer=extender_dot_v1_dot_plan__pb2.PlanRequest.SerializeToString,
                 response_deserializer=extender_dot_v1_dot_plan__pb2.PlanResponse.FromString,
+                _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/extender.v1.ExtenderService/Explain',
+                request_serializer=extender_dot_v1_dot_explain__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=extender_dot_v1_dot_explain__pb2.ExplainResponse.FromString,
                 _registered_method=True)
         self.ListPresets = channel.unary_unary(
                 '/extender.v1.ExtenderService/ListPresets',
@@ -123,6 +129,13 @@ class ExtenderServiceServicer:
 
     def Plan(self, request, context):
         """Will a job fit, on which devices, and what would?
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Why does a pod wait, and what would fit?
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +212,11 @@ def add_ExtenderServiceServicer_to_server(servicer, server):
                     servicer.Plan,
                     request_deserializer=extender_dot_v1_dot_plan__pb2.PlanRequest.FromString,
                     response_serializer=extender_dot_v1_dot_plan__pb2.PlanResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=extender_dot_v1_dot_explain__pb2.ExplainRequest.FromString,
+                    response_serializer=extender_dot_v1_dot_explain__pb2.ExplainResponse.SerializeToString,
             ),
             'ListPresets': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPresets,
@@ -345,6 +363,33 @@ class ExtenderService:
             '/extender.v1.ExtenderService/Plan',
             extender_dot_v1_dot_plan__pb2.PlanRequest.SerializeToString,
             extender_dot_v1_dot_plan__pb2.PlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/extender.v1.ExtenderService/Explain',
+            extender_dot_v1_dot_explain__pb2.ExplainRequest.SerializeToString,
+            extender_dot_v1_dot_explain__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

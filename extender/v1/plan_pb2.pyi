@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from extender.v1 import placement_pb2 as _placement_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -117,6 +118,7 @@ class PlanResponse(_message.Message):
     ANNOTATION_FIELD_NUMBER: _builtins.int
     DEVICE_TYPES_FIELD_NUMBER: _builtins.int
     OTHERS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
     verdict: Global___Fit.Verdict.ValueType
     parameters: _builtins.float
     need_bytes: _builtins.float
@@ -162,6 +164,10 @@ class PlanResponse(_message.Message):
     def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanResponse]:
         """The file's other training jobs."""
 
+    @_builtins.property
+    def placement(self) -> _placement_pb2.Placement:
+        """Where the job would go in the cluster now. Absent when a device was named or none is enough."""
+
     def __init__(
         self,
         *,
@@ -187,10 +193,11 @@ class PlanResponse(_message.Message):
         annotation: _builtins.str = ...,
         device_types: _abc.Iterable[Global___PlanDeviceType] | None = ...,
         others: _abc.Iterable[Global___PlanResponse] | None = ...,
+        placement: _placement_pb2.Placement | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout", "step_time", b"step_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout", "placement", b"placement", "step_time", b"step_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_parameters", b"active_parameters", "annotation", b"annotation", "device", b"device", "device_types", b"device_types", "framework", b"framework", "inferred", b"inferred", "layout", b"layout", "model", b"model", "need_bytes", b"need_bytes", "others", b"others", "parameters", b"parameters", "pods", b"pods", "stages", b"stages", "step_time", b"step_time", "suggestions", b"suggestions", "summary", b"summary", "traffic", b"traffic", "usable_bytes", b"usable_bytes", "verdict", b"verdict", "warnings", b"warnings", "workload", b"workload", "worst_stage", b"worst_stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_parameters", b"active_parameters", "annotation", b"annotation", "device", b"device", "device_types", b"device_types", "framework", b"framework", "inferred", b"inferred", "layout", b"layout", "model", b"model", "need_bytes", b"need_bytes", "others", b"others", "parameters", b"parameters", "placement", b"placement", "pods", b"pods", "stages", b"stages", "step_time", b"step_time", "suggestions", b"suggestions", "summary", b"summary", "traffic", b"traffic", "usable_bytes", b"usable_bytes", "verdict", b"verdict", "warnings", b"warnings", "workload", b"workload", "worst_stage", b"worst_stage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

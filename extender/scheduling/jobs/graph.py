@@ -1,6 +1,6 @@
 """A job's traffic between its pods, and what a placement of them costs in time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -89,7 +89,11 @@ class Costs:
     """One job on one model of device. `sites` is always [scope, pod]."""
 
     graph: Graph
-    device: Accelerator = field(default_factory=lambda: accelerator(_TYPICAL))
+    model: Accelerator | None = None
+
+    @property
+    def device(self) -> Accelerator:
+        return self.model or accelerator(_TYPICAL)
 
     @cached_property
     def byte_seconds(self) -> Array:
@@ -106,6 +110,13 @@ class Costs:
             row += np.bincount(apart, links.share, APART + 1)
             row[0] += 1 - row.sum()
         return spread
+
+    def bytes_sent(self, sites: Array) -> Array:
+        """By distance: what the whole job sends in one step."""
+        if self.graph.spec is None or not self.graph.flows:
+            return np.zeros(APART + 1)
+        per_rank = np.array([flow.bytes for flow in self.graph.flows]) @ self.spread(sites)
+        return np.asarray(per_rank * (self.graph.spec.devices or 1))
 
     def step(self, sites: Array) -> StepTime | None:
         return self._step(self.spread(sites) @ self.byte_seconds)

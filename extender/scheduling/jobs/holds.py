@@ -15,7 +15,7 @@ from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling.filter import judge
 from extender.scheduling.jobs.booker import overtaken
-from extender.scheduling.jobs.job import Job
+from extender.scheduling.jobs.job import Job, Siblings
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan, draft
 from extender.scheduling.jobs.sites import Sites
@@ -96,8 +96,13 @@ class Holds:
         job.note(request, HostSet.of(offerable(self._cache, request.pod)))
         self._plan(job, None)
 
-    def preview(self, request: Request, gone: Iterable[str] = ()) -> Plan | Reason:
-        """The plan that the job has or would get, with some pods gone. Nothing is held."""
+    def preview(
+        self, request: Request, gone: Iterable[str] = (), siblings: Siblings | None = None
+    ) -> Plan | Reason:
+        """The plan that the job has or would get, with some pods gone. Nothing is held.
+
+        `siblings` are the pods of a job that has not been submitted.
+        """
         assert request.member is not None
         known = self._jobs.get(request.member.key)
         gone = list(gone)
@@ -108,7 +113,9 @@ class Holds:
         job.note(request, offered)
         rank = job.rank(request.uid, request.member) or 0
         with self._cache.without(gone):
-            needs = job.needs(self._siblings_of(job), self._read, (request, rank, offered))
+            needs = job.needs(
+                siblings or self._siblings_of(job), self._read, (request, rank, offered)
+            )
             return draft(self._cache, needs, self._cache.ledger.get(job.member.key))
 
     def redeem(self, request: Request) -> None:

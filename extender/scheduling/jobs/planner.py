@@ -58,7 +58,7 @@ class _Planner:
         options: list[tuple[tuple[float, ...], Array, Booker, Costs]] = []
         closest, nearest = 0, ""
         for fleet in fleets(self._cache, needs, given[given > 0]):
-            costs = Costs(graph, fleet.device) if fleet.device else Costs(graph)
+            costs = Costs(graph, fleet.device)
             for nodes in self._domains(fleet.nodes, rooms):
                 within = [room * nodes for room in rooms]
                 pairs = zip(self._crews, within, strict=True)
