@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
-from extender.cluster.tables import TAG_BITS, TAGS, Array, DeviceTable
+from extender.cluster.tables import AI_CPUS, TAG_BITS, TAGS, Array, DeviceTable
 from extender.dialects.contract import Demand, Dialect, Grouping, Refusal, Share, Want
 from extender.dialects.registry import Dialects
 from extender.hardware.catalogue import Accelerator, recognise
@@ -63,7 +63,7 @@ class Ask:
     takes: Array
     """The amounts booked on each device."""
     floor: Array
-    """The least that a device must have free, for the amounts before TAGS."""
+    """The least that a device must have free, for as many of the amounts as matter."""
     tolerates: Array
     """The bits of TAGS that may be set."""
     doubtful: Array
@@ -147,6 +147,7 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
         for hardware, offer in zip(table.hardware.values, offers, strict=False)
     ]
     served, count, tolerates, doubtful, grouping, *amounts = np.array(rows, np.int32).T
+    uses_ai_cpus = any(offer.share.ai_cpus for offer in offers if offer.share)
     return Ask(
         want=want,
         offers=(Offer(), *offers),
@@ -154,7 +155,7 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
         served=served.astype(bool),
         count=count.copy(),
         takes=np.array(amounts[TAGS:]),
-        floor=np.array(amounts[:TAGS]),
+        floor=np.array(amounts[: TAGS if uses_ai_cpus else AI_CPUS]),
         tolerates=tolerates.copy(),
         doubtful=doubtful.astype(bool),
         grouping=grouping.copy(),

@@ -76,10 +76,10 @@ def judge_room(room: Room, free: Array, numbers: Numbering[Reason]) -> Array:
             codes[held] = numbers.number(reasons.HELD)
         short &= ~fits(room, None, room.open)
     if short.any():
-        codes[short] = numbers.number(reasons.UNHEALTHY)
+        codes += short * (np.int16(numbers.number(reasons.UNHEALTHY)) - codes)
         short &= ~fits(room, None, room.selected)
     if short.any():
-        np.copyto(codes, _type_codes(room, numbers), where=short)
+        codes += short * (_type_codes(room, numbers) - codes)
     problems = table.problem[room.rows]
     if problems.any():
         by_problem = [0] + [

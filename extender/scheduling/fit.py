@@ -82,7 +82,7 @@ def eligible(room: Room, ask: Ask, free: Array | None, devices: Array) -> Array:
     if free is None:
         ok = devices & ask.served.take(room.type)
     else:
-        ok = np.logical_and.reduce(free[:TAGS] >= ask.floor.take(room.type, axis=1))
+        ok = np.logical_and.reduce(free[: len(ask.floor)] >= ask.floor.take(room.type, axis=1))
         ok &= (free[TAGS] | ask.tolerates.take(room.type)) == -1
         ok &= devices
     for grouping in ask.groupings:
@@ -95,8 +95,11 @@ def eligible(room: Room, ask: Ask, free: Array | None, devices: Array) -> Array:
     return ok
 
 
-def fits(room: Room, free: Array | None, devices: Array) -> Array:
-    """For each row, whether all the pod's containers find devices."""
+def fits(room: Room, free: Array | None, devices: Array, ok: Array | None = None) -> Array:
+    """For each row, whether all the pod's containers find devices.
+
+    `ok` saves work for a caller that already has a lone container's eligible devices.
+    """
     ask = room.asks[0]
     if room.table.kind.counted:
         slots = (room.capacity if free is None else free)[SLOTS]
@@ -104,12 +107,12 @@ def fits(room: Room, free: Array | None, devices: Array) -> Array:
         alike = ~(devices & ~ask.served.take(room.type)).any(axis=0)
         found = (slots * devices).sum(axis=0, dtype=np.int32) * alike
     elif len(room.asks) == 1:
-        count = room.count(ask)
-        # A want that books nothing still needs a device that could serve it.
-        found = per_row(eligible(room, ask, free if ask.books else None, devices))
-        return np.asarray(found >= np.maximum(count, 1))
+        if ok is None:
+            ok = eligible(room, ask, free if ask.books else None, devices)
+        found = per_row(ok)
     else:
         return place(room, room.capacity if free is None else free, devices, tightest).fits
+    # A want that books nothing still needs a device that could serve it.
     return np.asarray(found >= np.maximum(room.count(ask), 1))
 
 

@@ -12,22 +12,20 @@ from extender.cluster.views import WaitingView
 from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling import reasons
+from extender.scheduling.advice import Adviser
 from extender.scheduling.ask import MemoryFinding
 from extender.scheduling.assign import Assumed, assign
-from extender.scheduling.choose import Seat, choose, recommendation
+from extender.scheduling.choose import Seat, choose
 from extender.scheduling.filter import judge, rooms
 from extender.scheduling.jobs.holds import Holds
 from extender.scheduling.packing import Packing
 from extender.scheduling.preempt import helped_by_eviction
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request, read_request
-from extender.scheduling.score import CROWDED, Ranking, rank
 from extender.scheduling.waitlist import Refused, Waitlist
 from extender.settings import Settings
 from extender.workloads.membership import Membership
 
-# The bind follows within milliseconds, unless kube-scheduler is waiting for volumes.
-ADVICE_SECONDS = 5.0
 # Of pods that wait for the same thing, this many are woken at a time.
 WAKE_ALIKE = 64
 
@@ -51,6 +49,7 @@ class Scheduler:
         self.cache = cache
         self.settings = settings
         self.packing = Packing()
+        self.adviser = Adviser(cache, self.packing)
         self.waitlist = Waitlist(cache)
         self.holds = Holds(cache, settings)
 
@@ -60,7 +59,7 @@ class Scheduler:
 
     def filter(self, pod: Pod, names: list[str], member: Membership | None = None) -> Filtered:
         uid, hosts = pod.metadata.uid, self.cache.hosts.rows(names)
-        self.cache.ledger.drop(uid)
+        self.adviser.withdraw(uid)
         try:
             request = self.request(pod, member)
         except BadInput as error:
@@ -81,10 +80,10 @@ class Scheduler:
             self.packing.learn(request)
         if request.demands and not request.is_planned:
             limit = 0 if pod.spec.states_preferences else self.settings.scheduling.shortlist
-            # With one node left, prioritize is not called.
-            if len(fitting) == 1 or 0 < limit < len(fitting):
-                keys = self._recommend(request, hosts[fitting]).keys
-                passed[fitting[np.argsort(keys, kind="stable")[max(limit, 1) :]]] = False
+            kept = self.adviser.narrow(request, hosts.take(fitting), limit)
+            if kept is not None:
+                passed = np.zeros_like(passed)
+                passed[fitting.take(kept)] = True
         return Filtered(request, hosts, verdicts, passed)
 
     def prioritize(self, pod: Pod, names: list[str], member: Membership | None = None) -> Array:
@@ -92,16 +91,13 @@ class Scheduler:
         return self.scores(pod, self.cache.hosts.rows(names), member)
 
     def scores(self, pod: Pod, hosts: Array, member: Membership | None = None) -> Array:
-        self.cache.ledger.drop(pod.metadata.uid)
         try:
-            request = self.request(pod, member)
+            request = self.adviser.expected(pod) or self.request(pod, member)
         except BadInput:
             return np.zeros(len(hosts), np.int8)
         if not request.demands or request.is_planned or not len(hosts):
             return np.zeros(len(hosts), np.int8)
-        if pod.spec.states_preferences:
-            return rank(self.cache, self.packing, request, hosts).tier_scores()
-        return self._recommend(request, hosts).scores()
+        return self.adviser.scores(request, hosts)
 
     def preempt(
         self, pod: Pod, victims: Mapping[str, Sequence[str]], member: Membership | None = None
@@ -116,7 +112,7 @@ class Scheduler:
     def assume(self, pod: Pod, node: str, member: Membership | None = None) -> Assumed | Reason:
         """Check again, choose devices, and count the pod as bound. Replaces an earlier choice."""
         cache, uid = self.cache, pod.metadata.uid
-        cache.ledger.drop(uid)
+        self.adviser.withdraw(uid)
         try:
             request = self.request(pod, member)
         except BadInput as error:
@@ -200,19 +196,6 @@ class Scheduler:
                 cache, self.packing, request, host, request.priority
             )
         return reasons.BUSY if seats is None else assign(cache, request, node, seats)
-
-    def _recommend(self, request: Request, hosts: Array) -> Ranking:
-        """Rank the nodes, and set the best aside until the pod's bind arrives."""
-        cache = self.cache
-        ranking = rank(cache, self.packing, request, hosts)
-        best = ranking.keys.argmin()
-        host = cache.host(cache.hosts.name[hosts[best]])
-        if host and ranking.tiers[best] != CROWDED:
-            seats = choose(cache, self.packing, request, host, ADVICE)
-            if seats:
-                claim = recommendation(cache, request, host, seats)
-                cache.ledger.put(request.uid, claim, ADVICE_SECONDS)
-        return ranking
 
     def _note_unoffered(self, request: Request, hosts: Array, verdicts: Verdicts) -> None:
         """Say so if the scheduler's sampling, or one of its own filters, hid a node that fits."""

@@ -4,8 +4,6 @@ Recommendations count here and not in filter: a burst of pods must not pile onto
 nobody is refused for a bind that may never come.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from extender.cluster.cache import Cache
@@ -27,27 +25,37 @@ _TOP_OF_TIER = np.array([MAX_SCORE - 1, 4, 0], np.int8)
 _SPAN_OF_TIER = np.array([4, 3, 0], np.float32)
 
 
-@dataclass(frozen=True, slots=True)
 class Ranking:
-    """For each of some nodes."""
+    """Of some nodes, in their order."""
 
-    tiers: Array
-    """GOOD; DOUBTFUL: tight, slow or queued; CROWDED: no room once recommendations are counted."""
-    costs: Array
-    """From 0 to 1."""
+    def __init__(self, tiers: Array, costs: Array) -> None:
+        self.tiers = tiers
+        """GOOD; DOUBTFUL: tight, slow or queued; CROWDED: no room once advice is counted."""
+        self.costs = costs
+        """From 0 to 1."""
+        self._keys = costs + 2 * tiers
+        self.best = int(self._keys.argmin())
 
     @property
-    def keys(self) -> Array:
-        """Lower is better."""
-        return np.asarray(self.costs + 2 * self.tiers)
+    def has_room(self) -> bool:
+        return bool(self.tiers[self.best] != CROWDED)
+
+    def first(self, count: int) -> Array:
+        """The positions of the best nodes."""
+        if count == 1:
+            return np.array([self.best])
+        keys = self._keys.copy()
+        keys[self.best] = -1  # among equals, the one that was recommended
+        return np.sort(np.argpartition(keys, count - 1)[:count])
+
+    def of(self, positions: Array) -> "Ranking":
+        return Ranking(self.tiers.take(positions), self.costs.take(positions))
 
     def scores(self) -> Array:
         """Only the best node gets the top score, so that we know where the pod is going."""
-        steps = np.rint(self.costs * _SPAN_OF_TIER.take(self.tiers)).astype(np.int8)
+        steps = (self.costs * _SPAN_OF_TIER.take(self.tiers) + np.float32(0.5)).astype(np.int8)
         scores: Array = _TOP_OF_TIER.take(self.tiers) - steps
-        best = self.keys.argmin()
-        if self.tiers[best] != CROWDED:
-            scores[best] = MAX_SCORE if self.tiers[best] == GOOD else scores[best] + 1
+        scores[self.best] = (MAX_SCORE, scores[self.best] + 1, 0)[self.tiers[self.best]]
         return scores
 
     def tier_scores(self) -> Array:
@@ -94,12 +102,12 @@ def _rank_room(
 ) -> tuple[Array, Array, Array]:
     """For each row: whether the pod fits, at what cost, and whether its memory is in doubt."""
     free = room.free(ADVICE)
-    fitting = fits(room, free, room.open)
     ask = max(room.asks, key=lambda ask: (ask.want.lifetime, ask.want.count))
     ok = eligible(room, ask, free if ask.books and not room.table.kind.counted else None, room.open)
+    fitting = fits(room, free, room.open, ok)
     if room.demand.spread_nodes is None:
         by_device = packing.costs(request, room, ask, free, host_free.take(room.hosts, axis=1))
-        cost = np.where(ok, by_device, np.float32(np.inf)).min(axis=0)
+        cost = (by_device + ~ok * np.float32(1e30)).min(axis=0)
     else:
         spare = spare_share(room, free).sum(axis=0) / np.maximum(per_row(room.open), 1)
         cost = -spare if room.demand.spread_nodes else spare

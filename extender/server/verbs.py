@@ -1,9 +1,10 @@
 """kube-scheduler's extender protocol. Its wire spellings stop here."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -84,6 +85,11 @@ class _Binding(_Wire):
     pod_uid: str = msgspec.field(name="PodUID")
 
 
+class _Passed(NamedTuple):
+    spelt: Array
+    hosts: Array
+
+
 class Verbs:
     def __init__(
         self,
@@ -102,6 +108,7 @@ class Verbs:
         self._notices = notices
         self._metrics = metrics
         self._not_serving = not_serving
+        self._passed: _Passed | None = None
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -123,6 +130,7 @@ class Verbs:
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise web.HTTPBadRequest(text=f"not a {verb} call: {error}") from error
             body = await answer(arguments)
+            asyncio.get_running_loop().call_soon(self._scheduler.adviser.follow_up)
             self._metrics.observe_verb(verb, time.perf_counter() - started)
             return web.Response(body=body, content_type="application/json")
 
@@ -136,22 +144,24 @@ class Verbs:
         names = offer.node_names or []
         filtered = self._scheduler.filter(offer.pod, names, member)
         self._report(filtered)
-        spelt = self._spelt(names, filtered.hosts)
+        spelt = _spelt(names, filtered.hosts)
         failed: dict[bool, list[str]] = {False: [], True: []}
         counts = Counter({FITS: len(names)})
         for reason, nodes in filtered.verdicts.counts():
             counts[reason.label] += nodes
             counts[FITS] -= nodes
         for code, reason in enumerate(filtered.verdicts.reasons.values, 1):
-            if refused := spelt[filtered.verdicts.codes == code].tolist():
+            if refused := spelt.compress(filtered.verdicts.codes == code).tolist():
                 failed[reason.never].append(_each('"', refused, f'":{_quoted(reason.text)}'))
         self._metrics.count_verdicts(counts)
         if offer.nodes is None:
-            passed = '"NodeNames":[' + _each('"', spelt[filtered.passed].tolist(), '"') + "]"
+            kept = np.flatnonzero(filtered.passed)
+            self._passed = _Passed(spelt.take(kept), filtered.hosts.take(kept))
+            passed = '"NodeNames":[' + _each('"', self._passed.spelt.tolist(), '"') + "]"
         else:
             items = offer.nodes.items or []
-            kept = [items[at] for at in np.flatnonzero(filtered.passed)]
-            passed = '"Nodes":' + msgspec.json.encode({"items": kept}).decode()
+            echoed = [items[at] for at in np.flatnonzero(filtered.passed)]
+            passed = '"Nodes":' + msgspec.json.encode({"items": echoed}).decode()
         return (
             f'{{{passed},"FailedNodes":{{{",".join(failed[False])}}},'
             f'"FailedAndUnresolvableNodes":{{{",".join(failed[True])}}},"Error":""}}'
@@ -168,11 +178,16 @@ class Verbs:
         member = await self.member(offer.pod)
         self._require_serving()
         names = offer.node_names or []
-        hosts = self._scheduler.cache.hosts.rows(names)
+        # These are the nodes that filter has just passed, and comparing beats looking them up.
+        last, self._passed = self._passed, None
+        if last and self._scheduler.adviser.expected(offer.pod) and names == last.spelt.tolist():
+            spelt, hosts = last
+        else:
+            hosts = self._scheduler.cache.hosts.rows(names)
+            spelt = _spelt(names, hosts)
         scores = self._scheduler.scores(offer.pod, hosts, member)
-        spelt = self._spelt(names, hosts)
         groups = [
-            _each('{"Host":"', spelt[scores == score].tolist(), f'","Score":{score}}}')
+            _each('{"Host":"', spelt.compress(scores == score).tolist(), f'","Score":{score}}}')
             for score in np.flatnonzero(np.bincount(scores)).tolist()
         ]
         return f"[{','.join(groups)}]".encode()
@@ -208,12 +223,13 @@ class Verbs:
         if objection := self._not_serving():
             raise web.HTTPServiceUnavailable(text=objection)
 
-    def _spelt(self, names: list[str], hosts: Array) -> Array:
-        """The names as JSON spells them. A real node's name needs no escaping."""
-        spelt: Array = self._scheduler.cache.hosts.name.take(hosts)
-        for at in np.flatnonzero(hosts == 0).tolist():
-            spelt[at] = _quoted(names[at])[1:-1]
-        return spelt
+
+def _spelt(names: list[str], hosts: Array) -> Array:
+    """The names as JSON spells them. A real node's name needs no escaping."""
+    spelt = np.fromiter(names, object, len(names))
+    for at in np.flatnonzero(hosts == 0).tolist():
+        spelt[at] = _quoted(names[at])[1:-1]
+    return spelt
 
 
 def _quoted(text: str) -> str:

@@ -167,6 +167,7 @@ def test_f03_repeated_filters_leave_one_claim_that_goes_with_the_pod_or_in_time(
     cluster = Offline(small_node(), asking)
     for _ in range(5):
         assert cluster.passing(asking) == ["a"]
+        cluster.scheduler.adviser.follow_up()
     assert len(cluster.cache.ledger) == 1
 
     cluster.delete(asking) if ending == "deleted" else cluster.wait(5)
