@@ -70,6 +70,7 @@ class Cache:
         self._changed_at: dict[str, int] = {}
 
     def put_node(self, node: Node) -> None:
+        node = self.dialects.hypernodes.labelled(node)
         name = node.metadata.name
         host = self._hosts.get(name)
         findings = read_findings(node, self.wall())

@@ -9,6 +9,7 @@ from extender.dialects.cordons import cordoned, with_cordons
 from extender.dialects.dra import Dra
 from extender.dialects.hami_ascend import HamiAscend
 from extender.dialects.hami_nvidia import HamiNvidia
+from extender.dialects.hypernodes import HyperNodes
 from extender.dialects.mindcluster import MindCluster
 from extender.dialects.openfuyao import FirstGeneration, Vnpu
 from extender.dialects.plugin import Plugin, supply
@@ -63,7 +64,8 @@ class Dialects:
         """MIG profiles and AMD partitions count devices too, but no list can hold them all."""
         self.slice_resources = tuple(name for name in self._names if name not in self._serving)
         self.assignment_keys = _distinct(key for each in plugins for key in each.assignment_keys)
-        self.watches = tuple(feed for plugin in plugins for feed in plugin.feeds)
+        self.hypernodes = HyperNodes()
+        self.watches = (*(feed for each in plugins for feed in each.feeds), self.hypernodes.feed)
 
     def __getitem__(self, name: str) -> Dialect:
         return self._plugins[name]

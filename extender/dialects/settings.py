@@ -1,6 +1,6 @@
 """What the plugins do not say about themselves. Each default is the plugin's own."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,6 +9,7 @@ Scaling = Annotated[float, msgspec.Meta(ge=1, le=100)]
 Mib = Annotated[int, msgspec.Meta(ge=1, lt=2**30)]
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*$")]
 Resource = Annotated[str, msgspec.Meta(pattern=r"^[-a-z0-9.]+/[-A-Za-z0-9_.]+$")]
+Unassigned = Literal["hami-nvidia", "openfuyao-vnpu", "openfuyao-vnpu-legacy", "openfuyao-vgpu"]
 
 
 class Section(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -55,6 +56,10 @@ class VolcanoSettings(Section, frozen=True):
     """The vGPU plugin's gpuMemoryFactor: MiB in one advertised unit."""
     scheduler_names: tuple[str, ...] = ("volcano",)
     """Pods of these schedulers get their slices from Volcano's own plugins."""
+    assigned_dialects: tuple[Unassigned, ...] = ()
+    """Dialects for which something added to Volcano writes the assignment."""
+    scales_from_zero: bool = False
+    """An autoscaler can add kinds of node that the cluster has none of, so no job is hopeless."""
 
 
 class MindClusterSettings(Section, frozen=True):

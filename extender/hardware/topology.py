@@ -28,6 +28,8 @@ class Location(NamedTuple):
 
 
 LEVELS = Location._fields
+# The cache adds these, one for each level, to nodes that Volcano's HyperNodes hold.
+HYPERNODE_LABEL = "hypernode.xpu-extender.io/"
 
 
 class TopologySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
@@ -39,6 +41,7 @@ class TopologySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
         "network.topology.nvidia.com/accelerator",
         "nvidia.com/gpu.clique",
         "topology.k8s.aws/ultraserver-id",
+        HYPERNODE_LABEL + "domain",
     )
     """Nodes joined by NVLink or HCCS."""
 
@@ -48,6 +51,7 @@ class TopologySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
         "cloud.google.com/gce-topology-subblock",
         "topology.k8s.aws/network-node-layer-3",
         "xpu-extender.io/rack",
+        HYPERNODE_LABEL + "rack",
     )
     """Nodes under one leaf switch."""
 
@@ -57,6 +61,7 @@ class TopologySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
         "cloud.google.com/gce-topology-block",
         "topology.k8s.aws/network-node-layer-2",
         "xpu-extender.io/block",
+        HYPERNODE_LABEL + "block",
     )
     """Racks under one spine."""
 
@@ -65,6 +70,7 @@ class TopologySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
         "fabric.topograph.run/tier-2",
         "network.topology.nvidia.com/core",
         "topology.k8s.aws/network-node-layer-1",
+        HYPERNODE_LABEL + "zone",
     )
     """An availability zone or, without one, the core of the network."""
 

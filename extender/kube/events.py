@@ -29,6 +29,7 @@ class ObjectRef(NamedTuple):
     namespace: str
     name: str
     uid: str
+    api_version: str = "v1"
 
 
 class _Warning(NamedTuple):
@@ -77,10 +78,11 @@ class Events:
 
 def _encode(warning: _Warning) -> bytes:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    about = warning.about._asdict()
     return msgspec.json.encode(
         {
             "metadata": {"generateName": "xpu-extender-"},
-            "involvedObject": {"apiVersion": "v1", **warning.about._asdict()},
+            "involvedObject": {"apiVersion": about.pop("api_version"), **about},
             "type": "Warning",
             "reason": warning.reason,
             "message": warning.message,

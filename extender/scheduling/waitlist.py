@@ -51,17 +51,21 @@ class Waitlist:
         self, pod: Pod, request: Request | None, names: list[str], hosts: Array, verdicts: Verdicts
     ) -> None:
         """`request` is None for a pod that cannot be read: no change in the cluster will help."""
-        uid = pod.metadata.uid
+        self.show(pod, request, verdicts)
+        if request is not None:
+            offered = HostSet.of_rows(hosts, self._cache.hosts.size)
+            unseen = tuple(names[at] for at in np.flatnonzero(hosts == 0))
+            self.refused[request.uid] = Refused(request, offered, unseen, self.gains)
+
+    def show(self, pod: Pod, request: Request | None, verdicts: Verdicts) -> None:
+        """List the pod as waiting, but leave it to its scheduler to try again."""
         texts = tuple((reason.text, nodes) for reason, nodes in verdicts.counts())
         if request is None:
             self._show(pod, (), membership(pod), texts)
         else:
             self._show(pod, request.demands, request.member, texts)
-            offered = HostSet.of_rows(hosts, self._cache.hosts.size)
-            unseen = tuple(names[at] for at in np.flatnonzero(hosts == 0))
-            self.refused[uid] = Refused(request, offered, unseen, self.gains)
-        if uid not in self._cache.pending:
-            self._unseen_since[uid] = self._cache.clock()
+        if pod.metadata.uid not in self._cache.pending:
+            self._unseen_since[pod.metadata.uid] = self._cache.clock()
 
     def remove(self, uid: str) -> None:
         self.views.pop(uid, None)

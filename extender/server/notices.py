@@ -57,24 +57,30 @@ class Notices:
             if finding.verdict is Verdict.EXCEEDS:
                 self._suggest(request, finding)
 
-    def refused(self, request: Request, roomiest: MemoryFinding) -> None:
+    def refused(
+        self, request: Request, roomiest: MemoryFinding, about: ObjectRef | None = None
+    ) -> None:
         """No type of device is large enough. Say what would fit, once the search has run."""
         self._count(request, roomiest)
-        self._suggest(request, roomiest)
+        self._suggest(request, roomiest, about)
 
-    def warn(self, pod: Pod, reason: str, message: str) -> None:
+    def warn(self, pod: Pod, reason: str, message: str, about: ObjectRef | None = None) -> None:
+        """`about` gets the event instead, for a pod that does not exist yet."""
         meta = pod.metadata
-        self._events.warn(ObjectRef("Pod", meta.namespace, meta.name, meta.uid), reason, message)
+        about = about or ObjectRef("Pod", meta.namespace, meta.name, meta.uid)
+        self._events.warn(about, reason, message)
 
     def _count(self, request: Request, finding: MemoryFinding) -> None:
         enforced = request.check is not None and request.check.enforced
         self._metrics.count_memory(finding.verdict or "UNCHECKED", enforced)
 
-    def _suggest(self, request: Request, finding: MemoryFinding) -> None:
+    def _suggest(
+        self, request: Request, finding: MemoryFinding, about: ObjectRef | None = None
+    ) -> None:
         if request.check and len(self._tasks) < MAX_TASKS:
             spec = request.check.training.spec
             search = self._search(spec, finding.accelerator, finding.usable_bytes, request.devices)
-            search.add_done_callback(partial(self._suggested, request.pod, finding))
+            search.add_done_callback(partial(self._suggested, request.pod, finding, about))
 
     def _start_search(
         self, spec: Spec, accelerator: Accelerator | None, usable_bytes: int, per_pod: int
@@ -106,9 +112,11 @@ class Notices:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _suggested(self, pod: Pod, finding: MemoryFinding, search: asyncio.Task[str]) -> None:
+    def _suggested(
+        self, pod: Pod, finding: MemoryFinding, about: ObjectRef | None, search: asyncio.Task[str]
+    ) -> None:
         if not search.cancelled() and search.result():
-            self.warn(pod, "WhatWouldFit", f"{finding.text}; {search.result()}")
+            self.warn(pod, "WhatWouldFit", f"{finding.text}; {search.result()}", about)
 
 
 def _worded(request: Request, finding: MemoryFinding) -> str:

@@ -44,6 +44,9 @@ class Restorer:
             request = pod and self._scheduler.request(pod, await self._owners.member(pod))
         except (BadInput, CallFailed):
             return
+        volcano = self._scheduler.settings.dialects.volcano.scheduler_names
+        if pod and pod.spec.scheduler_name in volcano:
+            return  # Volcano's queues decide what runs, so nothing is held for its jobs.
         bound = len(self._scheduler.cache.tenants_of(job))
         if request and request.is_planned and 0 < bound < request.job_pods:
             self._scheduler.holds.restore(request)

@@ -18,7 +18,9 @@ from extender.kube.events import Events
 from extender.kube.lease import Lease
 from extender.kube.owners import Owners
 from extender.kube.sync import Sync
+from extender.kube.volcano_jobs import VolcanoJobs
 from extender.scheduling.scheduler import Scheduler
+from extender.scheduling.volcano.placer import Placer
 from extender.server import access
 from extender.server.api import ApiServer
 from extender.server.binder import Binder
@@ -33,6 +35,7 @@ from extender.server.notices import Notices
 from extender.server.options import Options
 from extender.server.restorer import Restorer
 from extender.server.verbs import Verbs
+from extender.server.volcano import VolcanoVerbs
 from extender.server.waking import keep_time, wake_pods
 from extender.settings import Settings
 
@@ -41,7 +44,7 @@ log = logging.getLogger(__name__)
 # Without nodeCacheCapable a filter call carries every Node whole, at 10 to 20 kB each.
 MAX_VERB_BYTES = 128 * 2**20
 # On SIGTERM, binds get this long. One that still queues for a lock is left to the next leader.
-FINISH_BINDS_SECONDS = 0.7
+FINISH_BINDS_SECONDS = 0.5
 # Then the writes already sent get this long to be answered.
 SETTLE_WRITES_SECONDS = 5.0
 # CPython's 700 would start a collection in most filter calls.
@@ -89,6 +92,14 @@ class Service:
         self._verbs = Verbs(
             self._scheduler, self._binder, Restorer(api, self._scheduler, owners), *parts
         )
+        self._volcano = VolcanoVerbs(
+            Placer(self._scheduler),
+            self._verbs.member,
+            VolcanoJobs(api),
+            notices,
+            metrics,
+            self.not_serving,
+        )
 
     def not_serving(self) -> str | None:
         """Why this replica must not answer a scheduler, or write, just now."""
@@ -112,7 +123,7 @@ class Service:
         self._stack.push_async_callback(server.stop, None)
         await start_grpc(doors.grpc, server)
 
-        volcano_routes: list[web.RouteDef] = []
+        volcano_routes = self._volcano.routes()
         for door, routes in (
             (doors.scheduler, self._verbs.routes() + volcano_routes),
             (doors.volcano, volcano_routes),

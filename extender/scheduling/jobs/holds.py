@@ -118,6 +118,10 @@ class Holds:
             )
             return draft(self._cache, needs, self._cache.ledger.get(job.member.key))
 
+    def sketch(self, job: Job, caller: tuple[Request, int, HostSet]) -> Plan | Reason:
+        """A plan for a job that another scheduler will bind. Nothing is held or kept."""
+        return draft(self._cache, job.needs(self._siblings_of(job), self._read, caller))
+
     def redeem(self, request: Request) -> None:
         """The pod is being bound: its place is its own to take, and its job is making progress."""
         job = self._jobs.get(request.member.key) if request.member else None

@@ -3,8 +3,7 @@
 This covers selectors, required node affinity and taints. The pod's own call corrects the rest.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,11 +11,10 @@ from extender.cluster.cache import Cache
 from extender.cluster.tables import Array
 from extender.objects.node import Node, Taint
 from extender.objects.pod import Pod, Toleration
+from extender.objects.selector import Terms, all_hold
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CORDONED = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
-
-Terms = Sequence[Mapping[str, Any]]
 
 
 def offerable(cache: Cache, pod: Pod) -> Array:
@@ -43,38 +41,18 @@ def one_per_node(pod: Pod) -> bool:
         term.get("topologyKey") == "kubernetes.io/hostname"
         and (selector := term.get("labelSelector")) is not None
         and (selector.get("matchLabels") or {}).items() <= pod.metadata.labels.items()
-        and _all_hold(selector.get("matchExpressions") or (), pod.metadata.labels)
+        and all_hold(selector.get("matchExpressions") or (), pod.metadata.labels)
         for term in pod.spec.affinity.get("podAntiAffinity", {}).get(_REQUIRED) or ()
     )
 
 
 def _any_term(terms: Terms, node: Node) -> bool:
     return any(
-        _all_hold(term.get("matchExpressions") or (), node.metadata.labels)
-        and _all_hold(term.get("matchFields") or (), {"metadata.name": node.metadata.name})
+        all_hold(term.get("matchExpressions") or (), node.metadata.labels)
+        and all_hold(term.get("matchFields") or (), {"metadata.name": node.metadata.name})
         for term in terms
         if term
     )
-
-
-def _all_hold(rules: Terms, labels: Mapping[str, str]) -> bool:
-    return all(
-        _holds(rule.get("operator"), labels.get(rule.get("key", "")), rule.get("values") or ())
-        for rule in rules
-    )
-
-
-def _holds(operator: str | None, value: str | None, values: Sequence[str]) -> bool:
-    match operator:
-        case "In" | "NotIn":
-            return (value in values) == (operator == "In")
-        case "Exists" | "DoesNotExist":
-            return (value is not None) == (operator == "Exists")
-    try:
-        difference = int(value or "") - int(values[0])
-    except (ValueError, IndexError):
-        return False
-    return difference > 0 if operator == "Gt" else difference < 0
 
 
 def _tolerated(node: Node, tolerations: Sequence[Toleration]) -> bool:
