@@ -5,33 +5,21 @@ Assumed and bound pods are tenants, and count alike.
 """
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import MappingProxyType
 
-import numpy as np
-from msgspec.structs import replace
-
-from extender.cluster.host import Host, Stock
+from extender.cluster.host import Host
 from extender.cluster.ledger import Ledger
-from extender.cluster.tables import UNLIMITED, DeviceTable, HostTable, Kind
+from extender.cluster.shelves import Shelves
+from extender.cluster.tables import DeviceTable, HostTable
 from extender.cluster.tenant import Tenant, read_tenant
-from extender.cluster.usage import UNREGISTERED
 from extender.cluster.views import DeviceView, NodeView
 from extender.dialects.agent_report import merge, read_findings
-from extender.dialects.contract import Holding
 from extender.dialects.registry import Dialects
-from extender.hardware.device import Grant, Inventory
 from extender.objects.node import Node
-from extender.objects.pod import Lifetime, Pod
-from extender.objects.quantity import amount
-
-# Plugins report every 30 s. Their stamps carry no zone, so we time the changes ourselves.
-SILENCE_SECONDS = 120.0
-# A working plugin frees its node's lock within a second or two.
-JAM_SECONDS = 8.0
+from extender.objects.pod import Pod
 
 _NOBODY: Mapping[str, Tenant] = MappingProxyType({})
 
@@ -61,7 +49,7 @@ class Cache:
         """Told the name of each node that the API server changed."""
         self.on_pending: list[Callable[[str], None]] = []
         """Told the uid of each pod that enters, changes in or leaves `pending`."""
-        self._tables: dict[str, dict[Kind, DeviceTable]] = {}
+        self._shelves = Shelves(self.hosts, self.ledger, clock)
         self._hosts: dict[str, Host] = {}
         self._tenants: dict[str, Tenant] = {}
         self._tenants_on: dict[str, dict[str, Tenant]] = {}
@@ -87,12 +75,12 @@ class Cache:
         ):
             self.gains += 1
         inventories = [
-            _unless_unregistered(merge(each, findings), host, node)
+            host.unless_unregistered(merge(each, findings), node)
             for each in self.dialects.inventories(node)
         ]
         host.node, host.findings = node, findings
-        self._restock(host, inventories)
-        self._describe(host)
+        self.gains += self._shelves.restock(host, inventories)
+        self._shelves.describe(host, self.dialects.lock_keys, self.wall())
         self._touch(name)
         for listener in self.on_node:
             listener(name)
@@ -101,7 +89,7 @@ class Cache:
         host = self._hosts.pop(name, None)
         if host is not None:
             self.ledger.vacate(host.row)
-            self._restock(host, [])
+            self._shelves.restock(host, [])
             self.hosts.remove_row(self.hosts.row_of.pop(name))
             self._touch(name)
 
@@ -176,12 +164,14 @@ class Cache:
     def settle(self) -> None:
         """Bring the columns up to date. Changes are only noted until then, so loading is linear."""
         while self._unsettled:
-            host = self._hosts.get(self._unsettled.pop())
-            if host is not None:
-                self._recount(host)
+            name = self._unsettled.pop()
+            if host := self._hosts.get(name):
+                tenants = self.tenants_on(name)
+                binds = len(self.assumed.keys() & tenants.keys())
+                self._shelves.recount(host, host.placed(tenants), binds)
 
     def tables(self, resource: str) -> Iterable[DeviceTable]:
-        return self._tables.get(resource, {}).values()
+        return self._shelves.tables(resource)
 
     def names(self) -> list[str]:
         return list(self._hosts)
@@ -209,7 +199,7 @@ class Cache:
 
     def view(self, name: str) -> NodeView | None:
         host = self._hosts.get(name)
-        return host.view(self._placed_tenants(host)) if host else None
+        return host.view(host.placed(self.tenants_on(name))) if host else None
 
     def devices(self, name: str) -> Mapping[int, DeviceView]:
         """One node's devices by index; empty for an unknown node.
@@ -267,125 +257,8 @@ class Cache:
                 self._tenants_of.setdefault(tenant.member.key, {})[uid] = tenant
             self._touch(tenant.node)
 
-    def _restock(self, host: Host, inventories: list[Inventory]) -> None:
-        now = self.clock()
-        before, host.stocks = host.stocks, {}
-        for inventory in inventories:
-            stock = old = before.pop(inventory.resource, None)
-            if stock is None or replace(stock.inventory, **_passing(inventory)) != inventory:
-                if old is not None:
-                    self._unshelve(host, old)
-                stock = self._shelve(host, inventory, old.beat_seen_at if old else now)
-            if old is not None and old.inventory.heartbeat != inventory.heartbeat:
-                stock.beat_seen_at = now
-            silent = bool(inventory.heartbeat) and now >= stock.beat_seen_at + SILENCE_SECONDS
-            self.gains += (stock.silent, stock.inventory.taken) != (silent, inventory.taken)
-            stock.inventory, stock.silent = inventory, silent
-            host.stocks[inventory.resource] = stock
-        for stock in before.values():
-            self._unshelve(host, stock)
-
-    def _shelve(self, host: Host, inventory: Inventory, beat_seen_at: float) -> Stock:
-        kind = Kind.of(inventory)
-        tables = self._tables.setdefault(kind.resource, {})
-        if kind not in tables:
-            tables[kind] = DeviceTable(kind)
-        self.gains += 1
-        return Stock(inventory, tables[kind], tables[kind].add(host.row, inventory), beat_seen_at)
-
-    def _unshelve(self, host: Host, stock: Stock) -> None:
-        self.ledger.vacate(host.row)
-        stock.table.remove_row(stock.row)
-        if stock.table.empty:
-            del self._tables[stock.table.kind.resource][stock.table.kind]
-
-    def _describe(self, host: Host) -> None:
-        """Fill the host columns that depend on the node and the time, not on its pods."""
-        now, row, hosts = self.clock(), host.row, self.hosts
-        annotations, allocatable = host.node.metadata.annotations, host.node.status.allocatable
-        locks = {key: annotations[key] for key in self.dialects.lock_keys if annotations.get(key)}
-        if locks != host.locks:
-            host.locks, host.locked_at = locks, now
-        jams_at = host.locked_at + JAM_SECONDS if locks else math.inf
-        hosts.capacity[:, row] = (
-            amount(allocatable["cpu"], 1000) if "cpu" in allocatable else UNLIMITED,
-            amount(allocatable["memory"]) if "memory" in allocatable else UNLIMITED,
-            0,
-        )
-        hosts.fabric[row], hosts.slow[row] = host.findings.fabric, host.findings.slow
-        hosts.jammed[row] = jams_at <= now
-        deadlines = [jams_at, now + host.findings.valid_until - self.wall()] + [
-            stock.beat_seen_at + SILENCE_SECONDS
-            for stock in host.stocks.values()
-            if stock.inventory.heartbeat
-        ]
-        hosts.review_at[row] = min((at for at in deadlines if at > now), default=math.inf)
-
-    def _recount(self, host: Host) -> None:
-        tenants = self._placed_tenants(host)
-        self.hosts.free[:, host.row] = self.hosts.capacity[:, host.row] - (
-            sum(tenant.cpu_milli for tenant in tenants.values()),
-            sum(tenant.host_bytes for tenant in tenants.values()),
-            len(self.assumed.keys() & tenants.keys()),
-        )
-        for stock in host.stocks.values():
-            table, usage = stock.table, stock.usage(tenants)
-            totals = usage.totals(table.kind.width)
-            np.subtract(table.capacity[..., stock.row], totals, out=table.free[..., stock.row])
-            problem = stock.problem(usage)
-            table.problem[stock.row] = table.problems.number(problem) if problem else 0
-
-    def _placed_tenants(self, host: Host) -> Mapping[str, Tenant]:
-        """The node's tenants, with the kubelet's choice of devices where the agent reports it."""
-        tenants = self.tenants_on(host.node.metadata.name)
-        holders = host.findings.holders
-        if not holders:
-            return tenants
-        return {
-            uid: replace(
-                tenant,
-                holdings=tuple(
-                    _as_reported(holding, host, holders.get(tenant.key, ()))
-                    for holding in tenant.holdings
-                ),
-            )
-            for uid, tenant in tenants.items()
-        }
-
-
-def _unless_unregistered(inventory: Inventory, host: Host, node: Node) -> Inventory:
-    """A sharing plugin's slots look like a stock plugin's devices once its registration is gone.
-
-    A real change of plugin changes their number too.
-    """
-    resource = inventory.resource
-    stock = host.stocks.get(resource)
-    if stock and stock.inventory.steered and inventory.counted:
-        capacities = (each.status.capacity.get(resource) for each in (host.node, node))
-        if len(set(capacities)) == 1:
-            return Inventory(resource, stock.inventory.dialect, steered=True, problem=UNREGISTERED)
-    return inventory
-
-
-def _passing(inventory: Inventory) -> dict[str, object]:
-    """The fields that change while the devices stay the same."""
-    return {"heartbeat": inventory.heartbeat, "taken": inventory.taken}
-
 
 def _unfile(index: dict[str, dict[str, Tenant]], key: str, uid: str) -> None:
     del index[key][uid]
     if not index[key]:
         del index[key]
-
-
-def _as_reported(holding: Holding, host: Host, device_ids: Iterable[str]) -> Holding:
-    stock = host.stocks.get(holding.resource)
-    if holding.grants or stock is None or not stock.inventory.counted:
-        return holding
-    types = {device.id: device.hardware for device in stock.inventory.devices}
-    grants = tuple(
-        (Lifetime.APP, Grant(each, kind.memory_mib // kind.slots, kind.cores // kind.slots))
-        for each in device_ids
-        if (kind := types.get(each))
-    )
-    return replace(holding, grants=grants) if len(grants) == holding.count else holding

@@ -1,16 +1,20 @@
 """One node as the cache knows it, and its view."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from extender.cluster.tables import CORES, MEMORY, SLOTS, DeviceTable
 from extender.cluster.tenant import Tenant, pod_view
-from extender.cluster.usage import Usage, tally
+from extender.cluster.usage import UNREGISTERED, Usage, tally
 from extender.cluster.views import DeviceView, NodeView, Problem, SliceView
 from extender.dialects.agent_report import Findings
-from extender.hardware.device import Inventory
+from extender.dialects.contract import Holding
+from extender.hardware.device import Grant, Inventory
 from extender.objects.node import Node
+from extender.objects.pod import Lifetime
 from extender.objects.quantity import Quantity, amount
 
 
@@ -54,6 +58,37 @@ class Host:
     locks: dict[str, str] = field(default_factory=dict)
     locked_at: float = 0.0
 
+    def unless_unregistered(self, inventory: Inventory, node: Node) -> Inventory:
+        """A sharing plugin's slots look like a stock plugin's devices once its registration is gone.
+
+        A real change of plugin changes their number too.
+        """
+        resource = inventory.resource
+        stock = self.stocks.get(resource)
+        if stock and stock.inventory.steered and inventory.counted:
+            capacities = (each.status.capacity.get(resource) for each in (self.node, node))
+            if len(set(capacities)) == 1:
+                return Inventory(
+                    resource, stock.inventory.dialect, steered=True, problem=UNREGISTERED
+                )
+        return inventory
+
+    def placed(self, tenants: Mapping[str, Tenant]) -> Mapping[str, Tenant]:
+        """The node's tenants, with the kubelet's choice of devices where the agent reports it."""
+        holders = self.findings.holders
+        if not holders:
+            return tenants
+        return {
+            uid: replace(
+                tenant,
+                holdings=tuple(
+                    self._as_reported(holding, holders.get(tenant.key, ()))
+                    for holding in tenant.holdings
+                ),
+            )
+            for uid, tenant in tenants.items()
+        }
+
     def view(self, tenants: Mapping[str, Tenant]) -> NodeView:
         usages = [(stock, stock.usage(tenants)) for stock in self.stocks.values()]
         lost = defaultdict(list)
@@ -94,6 +129,18 @@ class Host:
             slow=self.findings.slow,
             notes=(*notes, *self.findings.notes),
         )
+
+    def _as_reported(self, holding: Holding, device_ids: Iterable[str]) -> Holding:
+        stock = self.stocks.get(holding.resource)
+        if holding.grants or stock is None or not stock.inventory.counted:
+            return holding
+        types = {device.id: device.hardware for device in stock.inventory.devices}
+        grants = tuple(
+            (Lifetime.APP, Grant(each, kind.memory_mib // kind.slots, kind.cores // kind.slots))
+            for each in device_ids
+            if (kind := types.get(each))
+        )
+        return replace(holding, grants=grants) if len(grants) == holding.count else holding
 
     def _device_views(self, stock: Stock, usage: Usage) -> list[DeviceView]:
         inventory = stock.inventory

@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from extender.cluster.cache import JAM_SECONDS, Cache
+from extender.cluster.cache import Cache
+from extender.cluster.shelves import JAM_SECONDS
 from extender.kube.client import Api, ApiError
 from extender.kube.pods import get_pod, settled_pod
 from extender.objects.meta import Meta, Object

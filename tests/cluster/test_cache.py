@@ -1,6 +1,6 @@
 import pytest
 
-from extender.cluster.cache import SILENCE_SECONDS
+from extender.cluster.shelves import SILENCE_SECONDS
 from extender.sandbox.nodes import device_id, hami_nvidia_node, openfuyao_node, stock_nvidia_node
 from extender.sandbox.pods import hami_pod, pod
 from tests.offline import GPU, GPU_MEMORY, Offline
