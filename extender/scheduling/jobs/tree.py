@@ -56,7 +56,7 @@ class Tree:
     def _hand_out(self, rooms: list[Array], pods: int, roomiest: bool) -> Array:
         level = next(at for at, room in enumerate(rooms) if room.max() >= pods)
         # The tightest group that will do leaves the large ones whole.
-        spare = np.where(rooms[level] >= pods, rooms[level], rooms[-1][0] + 1)
+        spare = np.where(rooms[level] >= pods, rooms[level], rooms[level].max() + 1)
         groups = np.array([rooms[level].argmax() if roomiest else spare.argmin()])
         counts = np.array([pods])
         for below in reversed(range(level)):
