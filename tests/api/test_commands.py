@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+import ssl
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from extender.cli.main import main
 from extender.cli.output import print_table
 from extender.sandbox import nodes, pods
 from extender.server.http_api import api_app
+from tests.server.certificates import Authority
 
 POOL = "karpenter.sh/nodepool"
 CLUSTER = [
@@ -178,6 +180,26 @@ async def test_the_token_is_sent_and_the_services_refusals_are_shown(served, tmp
     assert (without.exit_code, allowed.exit_code) == (2, 2)
     assert "--token-file" in without.stderr
     assert "there is no pool 'nope'" in allowed.stderr
+
+
+async def test_a_service_is_trusted_only_by_its_own_authority(served, tmp_path):
+    ours, other = (Authority(name).issue(tmp_path / name) for name in ("ours", "other"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(ours / "tls.crt", ours / "tls.key")
+    server = TestServer(api_app(served.api))
+    await server.start_server(ssl=context)
+
+    async with server:
+        trusted, untrusted, no_authority = [
+            await asyncio.to_thread(
+                run, "nodes", "--server", server.make_url(""), "--ca-file", file
+            )
+            for file in (ours / "ca.crt", other / "ca.crt", ours / "tls.key")
+        ]
+
+    assert trusted.exit_code == 0
+    assert "is not trusted" in untrusted.stderr
+    assert "holds no PEM certificate" in no_authority.stderr
 
 
 async def test_the_wrong_listener_and_a_closed_port_are_told_apart(served):
