@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import statistics
 import sys
 
@@ -14,6 +15,8 @@ TARGET_SECONDS = {"crash": 15, "stop": 2}
 @click.option("--seed", default=1, show_default=True)
 def main(faults: int, seed: int) -> None:
     """Cause faults under a stream of pods, with the chart's default values."""
+    # Our own watches lose the API server too, on purpose.
+    logging.getLogger("extender.kube.watch").setLevel(logging.ERROR)
     findings = asyncio.run(run_chaos(faults, seed, values={}, say=click.echo))
     met = True
     click.echo(f"\n{'Resumed after':18} {'times':>5} {'median':>8} {'worst':>8} {'target':>7}")

@@ -30,10 +30,12 @@ CORE = f"/api/v1/namespaces/{NAMESPACE}"
 APPS = f"/apis/apps/v1/namespaces/{NAMESPACE}"
 
 
-async def run_program(name: str, *arguments: str | Path, stdin: str = "") -> str:
+async def run_program(name: str | Path, *arguments: str | Path, stdin: str = "") -> str:
+    """A name is fetched from conda-forge; a path is run as it is."""
+    program = name if isinstance(name, Path) else await fetch_program(name)
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
-        await fetch_program(name), *arguments, stdin=pipe, stdout=pipe, stderr=pipe
+        program, *arguments, stdin=pipe, stdout=pipe, stderr=pipe
     )
     output, errors = await child.communicate(stdin.encode())
     if child.returncode:

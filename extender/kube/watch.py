@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Generic, Protocol, TypeVar
 
@@ -27,7 +27,7 @@ SLICE_SECONDS = 0.0003
 FIRST_PAGE_ITEMS = 500
 # Splitting a page into its items cannot yield, so pages shrink once filters are being served.
 LATER_PAGE_ITEMS = 100
-CATCH_UP_PATIENCE_SECONDS = 0.2
+MAX_PATIENCE_SECONDS = 0.5
 
 
 class Sink(Protocol[T_contra]):
@@ -153,6 +153,7 @@ class Watch(Generic[T]):
         self._version = 0
         self._must_list = True
         self._failures = 0
+        self._list_seconds = 0.0
         self._slice_ends = 0.0
         self._following: asyncio.Timeout | None = None
 
@@ -170,15 +171,18 @@ class Watch(Generic[T]):
             except CallFailed as error:
                 await asyncio.sleep(self._note_failure(error))
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, cause_event: Callable[[], Awaitable[None]] | None = None) -> None:
         """Return once the sink holds every change stored before this call. May raise CallFailed."""
         if self.absent:
             return
         page = await _page(self._api, self.path, {**self._params, "limit": 1})
         present = int(page.metadata.resource_version)
+        if cause_event is not None:
+            await cause_event()
         # Any later event proves the point. A quiet resource sends none, and the server offers
-        # no bookmark on demand, so then only a new list does.
-        patience_ends = self._clock() + CATCH_UP_PATIENCE_SECONDS
+        # no bookmark on demand, so then only a new list does. The dearer that is, the longer an
+        # event is worth waiting for.
+        patience_ends = self._clock() + min(self._list_seconds / 4, MAX_PATIENCE_SECONDS)
         while self._version < present and not self.absent:
             if self._clock() >= patience_ends:
                 self.relist()
@@ -219,6 +223,7 @@ class Watch(Generic[T]):
         self._sink.relisted(uids)
         self._version = int(page.metadata.resource_version)
         self._heard_at = started_at
+        self._list_seconds = self._clock() - started_at
         self.lists += 1
         self.loaded, self.absent, self.error, self._must_list = True, False, None, False
 

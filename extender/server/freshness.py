@@ -1,7 +1,7 @@
 """Whether the cache is recent enough to decide on."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from extender.kube.watch import Watch
@@ -25,9 +25,12 @@ class Freshness:
             return f"xpu-extender {state} the cluster's {watch.resource}{cause}"
         return None
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, touch_a_pod: Callable[[], Awaitable[None]]) -> None:
         """Return once the cache holds everything stored before this call."""
-        waits = [asyncio.create_task(watch.catch_up()) for watch in self._watches]
+        waits = [
+            asyncio.create_task(watch.catch_up(touch_a_pod if watch.resource == "pods" else None))
+            for watch in self._watches
+        ]
         try:
             await asyncio.gather(*waits)
         finally:

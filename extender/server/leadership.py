@@ -8,8 +8,9 @@ The leader carries a pod label that the Service selects, so traffic follows the 
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -22,6 +23,7 @@ from extender.server.freshness import Freshness
 log = logging.getLogger(__name__)
 
 LEADER_LABEL = "xpu-extender.io/leader"
+TERM_ANNOTATION = "xpu-extender.io/elected"
 LABEL_CHECK_SECONDS = 3.0
 RETRY_SECONDS = 0.3
 
@@ -85,13 +87,20 @@ class Leadership:
         while self._freshness.problem() is None:
             if not self._caught_up:
                 try:
-                    await self._freshness.catch_up()
+                    await self._freshness.catch_up(self._touch_own_pod)
                 except CallFailed as error:
                     log.warning("cannot catch up with the API server: %s", error)
                 else:
                     self._set_caught_up(True)
                     log.info("leading")
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def _touch_own_pod(self) -> None:
+        """Seeing this come back through the watch saves listing every pod again."""
+        if self._pod_name:
+            with suppress(CallFailed):
+                elected = {TERM_ANNOTATION: datetime.now(UTC).isoformat()}
+                await self._patch(self._pod_name, annotations=elected)
 
     def _set_caught_up(self, caught_up: bool) -> None:
         if caught_up != self._caught_up:
@@ -126,7 +135,10 @@ class Leadership:
                 await self._label(name, None)
 
     async def _label(self, pod_name: str, value: str | None) -> None:
-        patch = msgspec.json.encode({"metadata": {"labels": {LEADER_LABEL: value}}})
+        await self._patch(pod_name, labels={LEADER_LABEL: value})
+
+    async def _patch(self, pod_name: str, **metadata: Mapping[str, str | None]) -> None:
+        patch = msgspec.json.encode({"metadata": metadata})
         await self._api.patch(f"{self._pods_path}/{pod_name}", patch, timeout_seconds=2)
 
     @property

@@ -82,7 +82,9 @@ class Service:
         self._leadership = self._elect(options.lease) if options.lease else None
 
         metrics, owners = Metrics(), Owners(api)
-        self._api_server = ApiServer(self._scheduler, settings, metrics, self._freshness.loaded)
+        self._api_server = ApiServer(
+            self._scheduler, settings, metrics, self._freshness.loaded, self._freshness.problem
+        )
         self._events = Events(api)
         notices = Notices(self._events, metrics, self._api_server)
         # Everything that places a pod goes through here, so none of it leaves a deposed leader.

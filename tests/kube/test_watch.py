@@ -129,6 +129,19 @@ async def test_catching_up_sees_a_change_that_the_watch_has_not_brought(sandbox,
     assert list(mirror) == ["a"]
 
 
+async def test_catching_up_needs_no_list_when_an_event_can_be_caused(sandbox, follow):
+    await sandbox.create(node("a"))
+    watch, mirror = await follow()
+
+    async def touch():
+        await sandbox.annotate(node_path("a"), {"touched": "yes"})
+        await eventually(lambda: mirror["a"].metadata.annotations)
+
+    await watch.catch_up(touch)
+
+    assert (watch.lists, mirror["a"].metadata.annotations) == (1, {"touched": "yes"})
+
+
 async def test_an_optional_resource_is_empty_until_the_cluster_serves_it(sandbox, follow):
     path = "/apis/watch.test/v1/racks"
     watch, mirror = await follow(path, optional=True, absent_retry_seconds=0.1)

@@ -44,6 +44,10 @@ profiles:
             - huawei.com/Ascend910C-core
             - huawei.com/Ascend310P-memory
             - huawei.com/Ascend310P-core
+      - name: DefaultPreemption
+        args:
+          # By default we are shown victims on a tenth of the nodes, too few for a large job.
+          minCandidateNodesPercentage: 100
 extenders:
   # No managedResources: a pod with only DRA claims names no resource, and would be missed.
   - filterVerb: filter
