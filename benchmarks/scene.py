@@ -30,6 +30,7 @@ from extender.settings import Settings
 from extender.v1 import scene_pb2 as pb
 
 PAGES = 5
+BUSY_NODES = 1000
 FILTERS_A_ROUND = 400
 FILTERS_A_CHANGE = 10
 PAUSE_SECONDS = 0.01
@@ -161,7 +162,10 @@ async def _in_browser(nodes: int, rounds: int, parts: Sequence[str]) -> None:
     program = shutil.which("chromium")
     if program is None:
         raise click.ClickException("this benchmark opens the page in Chromium; put it on PATH")
-    objects = fleets.fleet(fleets.ALL_DIALECTS, range(nodes))
+    # Creating pods for every node would take minutes.
+    busy = min(nodes, BUSY_NODES)
+    objects = fleets.fleet(fleets.ALL_DIALECTS, range(busy))
+    objects += fleets.fleet(fleets.ALL_DIALECTS, range(busy, nodes), half_full=False)
     async with open_sandbox(kubelets=False) as sandbox, async_playwright() as playwright:
         await sandbox.create(*objects)
         await sandbox.extender.start()

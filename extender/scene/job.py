@@ -9,8 +9,7 @@ from extender.errors import BadInput
 from extender.scene.site import Holding, Site, accelerator_of, granted_bytes, model_name
 from extender.training.memory import Stage
 from extender.training.ranks import Ranks
-from extender.training.verdict import Verdict, refusal
-from extender.units import gib
+from extender.training.verdict import Verdict, summary
 from extender.v1 import scene_pb2 as pb
 from extender.workloads.training import PodTraining, annotated_job
 
@@ -25,7 +24,7 @@ class Seat(NamedTuple):
 
 class Fit(NamedTuple):
     verdict: Verdict
-    warning: str
+    summary: str
 
 
 def training_of_pods(pods: Sequence[PodView]) -> PodTraining | str:
@@ -98,18 +97,12 @@ class Job:
         judgement, room, model = max(
             judged, key=lambda case: (list(Verdict).index(case[0].verdict), case[0].need_bytes)
         )
-        need = judgement.need_bytes
-        warnings = {
-            Verdict.FITS: "",
-            Verdict.TIGHT: f"needs about {gib(need)} per device, close to the {gib(room)} usable",
-            Verdict.EXCEEDS: refusal(need, room, model),
-        }
-        return Fit(judgement.verdict, warnings[judgement.verdict])
+        return Fit(judgement.verdict, summary(judgement.verdict, judgement.need_bytes, room, model))
 
     @property
     def warnings(self) -> list[str]:
         """Worst first."""
-        fit = self.fit.warning if self.fit else ""
+        fit = self.fit.summary if self.fit and self.fit.verdict is not Verdict.FITS else ""
         unusable = self._problem and f"its spec cannot be used: {self._problem}"
         analysis = self.training.analysis.warnings if self.training else ()
         return [warning for warning in (fit, unusable, *analysis) if warning]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from extender.cluster.views import DeviceView, WaitingView
+from extender.cluster.views import WaitingView
 from extender.errors import BadInput
 from extender.hardware.catalogue import Accelerator
 from extender.scene.job import training_of_pods
@@ -28,7 +28,10 @@ _best_suggestion = lru_cache(4 * _SEARCHED_JOBS)(best_suggestion)
 class _Stock:
     """The cluster's devices of one model."""
 
-    example: DeviceView
+    resource: str
+    model: str
+    accelerator: Accelerator | None
+    usable_bytes: int
     idle: Counter[tuple[str, int]] = field(default_factory=Counter)
     """How many nodes, by rack and by the number of idle devices on each."""
 
@@ -60,7 +63,9 @@ def _stocks(sites: Iterable[Site]) -> list[_Stock]:
         for device in site.view.devices:
             kind = device.resource, device.model, device.usable_bytes
             if kind not in stocks:
-                stocks[kind] = _Stock(device)
+                stocks[kind] = _Stock(
+                    device.resource, model_name(device), accelerator_of(device), device.usable_bytes
+                )
             if device.healthy and not (device.in_use or device.cordoned or closed):
                 idle[kind] += 1
         for kind, devices in idle.items():
@@ -71,8 +76,8 @@ def _stocks(sites: Iterable[Site]) -> list[_Stock]:
 def _pending(
     name: str, pods: list[WaitingView], stocks: list[_Stock], search: bool
 ) -> pb.PendingJob:
-    # A launcher may wait beside the workers, and asks for less.
-    worker = max(pods, key=lambda each: each.pod.devices)
+    # One pod speaks for the job: not a launcher, and of the first stage, which usually needs most.
+    worker = min(pods, key=lambda each: (-each.pod.devices, each.pod.rank))
     per_pod = max(worker.pod.devices, 1)
     job = pb.PendingJob(
         name=name,
@@ -81,39 +86,40 @@ def _pending(
         job_pods=worker.pod.job_pods,
         since_unix_seconds=pods[0].since,
     )
-    nodes_by_reason: Counter[str] = Counter()
-    for each in pods:
-        nodes_by_reason |= Counter(dict(each.reasons))
-    for text, nodes in nodes_by_reason.most_common():
+    for text, nodes in sorted(worker.reasons, key=lambda reason: -reason[1]):
         job.reasons.add(text=text, nodes=nodes)
 
-    stocks = [stock for stock in stocks if stock.example.resource in worker.resources]
+    stocks = [stock for stock in stocks if stock.resource in worker.resources]
     training = training_of_pods([each.pod for each in pods])
     if isinstance(training, str):
         job.would_fit.extend(_room(stock, per_pod) for stock in stocks)
         return job
     job.would_fit.extend(_what_would_fit(training, stocks, search))
-    known = next(filter(None, (accelerator_of(stock.example) for stock in stocks)), None)
+    known = next(filter(None, (stock.accelerator for stock in stocks)), None)
     if known:
         job.workbench.spec, job.workbench.device = training.spec.as_yaml(), known.name
     return job
 
 
 def _what_would_fit(training: PodTraining, stocks: list[_Stock], search: bool) -> Iterator[str]:
-    for stock in stocks:
-        accelerator, usable = accelerator_of(stock.example), stock.example.usable_bytes
-        if usable and training.judge(accelerator, usable).verdict is Verdict.EXCEEDS:
-            if search:
-                yield _best_suggestion(training.spec, accelerator, usable, training.devices)
-            continue
-        yield _room(stock, training.devices)
-        room = stock.pods_by_rack(training.devices).total()
-        if search and usable and room < training.pods:
-            yield from _smaller(training.spec, training.devices, room, accelerator, usable)
+    spec, per_pod = training.spec, training.devices
+    large_enough = [
+        stock
+        for stock in stocks
+        if not stock.usable_bytes
+        or training.judge(stock.accelerator, stock.usable_bytes).verdict is not Verdict.EXCEEDS
+    ]
+    if stocks and search and not large_enough:
+        yield _best_suggestion(spec, stocks[0].accelerator, stocks[0].usable_bytes, per_pod)
+    for stock in large_enough:
+        yield _room(stock, per_pod)
+        room = stock.pods_by_rack(per_pod).total()
+        if search and stock.usable_bytes and room < training.pods:
+            yield from _smaller(spec, per_pod, room, stock.accelerator, stock.usable_bytes)
 
 
 def _room(stock: _Stock, per_pod: int) -> str:
-    model, pods = model_name(stock.example), stock.pods_by_rack(per_pod)
+    model, pods = stock.model, stock.pods_by_rack(per_pod)
     idle = sum(devices * nodes for (_, devices), nodes in stock.idle.items())
     if not idle:
         return f"no {model} is idle"
@@ -141,5 +147,5 @@ def _smaller(
             continue
         # Fewer replicas shard less, so if this size is too tight, all below it are.
         fits = judge(analyse(smaller), accelerator, usable_bytes).verdict is Verdict.FITS
-        return (f"would fit those with dp {dp}, as {pods} pod{'s' * (pods > 1)}",) * fits
+        return (f"would fit there with dp {dp}, as {pods} pod{'s' * (pods > 1)}",) * fits
     return ()

@@ -182,7 +182,9 @@ Global___WatchSceneRequest: _TypeAlias = WatchSceneRequest  # noqa: Y015
 
 @_typing.final
 class WatchSceneResponse(_message.Message):
-    """The live cluster, brief. The first message is whole, and so is any that moves something."""
+    """The live cluster, brief. The first message is whole, and so is any that moves something.
+    One with no scene only shows that the stream is alive.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -198,7 +200,7 @@ class WatchSceneResponse(_message.Message):
     def scene(self) -> Global___Scene: ...
     @_builtins.property
     def removed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Keys."""
+        """Keys. One may be of a job that came and went between two messages."""
 
     def __init__(
         self,
@@ -663,6 +665,7 @@ class SceneLink(_message.Message):
     TRANSPORT_FIELD_NUMBER: _builtins.int
     BYTES_PER_STEP_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """traffic:scope:name, and then :name of the other end unless the scope is device."""
     traffic: _builtins.str
     """tp, cp, ep, fsdp, dp or pp."""
     scope: _builtins.str

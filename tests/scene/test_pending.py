@@ -60,5 +60,5 @@ def test_a_job_with_too_few_nodes_is_offered_fewer_replicas(live):
     # Three pods would be dp 24, which does not divide the batch.
     assert waiting.would_fit == [
         "24 idle H100, enough for 3 pods of 8, at most 2 in one rack",
-        "would fit those with dp 16, as 2 pods",
+        "would fit there with dp 16, as 2 pods",
     ]

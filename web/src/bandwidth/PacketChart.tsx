@@ -1,9 +1,10 @@
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { number } from "../format";
 import type { PacketDistribution, PacketSize } from "../gen/extender/v1/bandwidth_pb";
 import { Table } from "./Table";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [480, 220, 46, 434, 26, 180];
+const [HEIGHT, LEFT, TOP, BOTTOM] = [220, 46, 26, 180];
+const LABEL_WIDTH = 68;
 const TICKS = [0, 1, 2, 3, 4];
 
 /** The least round step that covers `most` in four. */
@@ -33,17 +34,27 @@ export function PacketChart({ distribution }: { distribution: PacketDistribution
 }
 
 function Plot({ points }: { points: PacketSize[] }) {
+  const element = useRef<SVGSVGElement>(null);
+  const [width, setWidth] = useState(480);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setWidth(entry.contentRect.width));
+    observer.observe(element.current!.parentElement!);
+    return () => observer.disconnect();
+  }, []);
+  const right = width - LEFT;
   const countStep = step(Math.max(...points.map((point) => point.count)), 1);
   const speedStep = step(Math.max(...points.map((point) => point.bandwidthGbPerS)), 0.0001);
-  const band = (RIGHT - LEFT) / points.length;
+  const band = (right - LEFT) / points.length;
   const bar = Math.min(band * 0.7, 36);
   const x = (at: number) => LEFT + (at + 0.5) * band;
   const y = (steps: number) => BOTTOM - (steps / 4) * (BOTTOM - TOP);
   const speeds = points.map((point, at) => [x(at), y(point.bandwidthGbPerS / speedStep)]);
-  const labelEvery = Math.ceil(points.length / 7);
+  const labelEvery = Math.ceil(LABEL_WIDTH / band);
   return (
     <svg
-      viewBox={`0 0 ${WIDTH} ${HEIGHT}`}
+      ref={element}
+      width={width}
+      height={HEIGHT}
       role="img"
       aria-label="Packets and bandwidth by packet size"
     >
@@ -51,17 +62,17 @@ function Plot({ points }: { points: PacketSize[] }) {
       <text x={LEFT + 14} y="11.5">
         Packets
       </text>
-      <path class="line" d={`M${RIGHT - 48} 7.5h14`} />
-      <text x={RIGHT} y="11.5" text-anchor="end">
+      <path class="line" d={`M${right - 48} 7.5h14`} />
+      <text x={right} y="11.5" text-anchor="end">
         GB/s
       </text>
       {TICKS.map((tick) => (
         <g>
-          <path class="rule" d={`M${LEFT} ${y(tick)}H${RIGHT}`} />
+          <path class="rule" d={`M${LEFT} ${y(tick)}H${right}`} />
           <text x={LEFT - 8} y={y(tick) + 4} text-anchor="end">
             {number(tick * countStep)}
           </text>
-          <text x={RIGHT + 8} y={y(tick) + 4}>
+          <text x={right + 8} y={y(tick) + 4}>
             {number(tick * speedStep, 4)}
           </text>
         </g>
@@ -85,7 +96,7 @@ function Plot({ points }: { points: PacketSize[] }) {
       ))}
       <polyline class="line" points={speeds.join(" ")} />
       {points.length <= 60 && speeds.map(([cx, cy]) => <circle cx={cx} cy={cy} r="3" />)}
-      <text x={WIDTH / 2} y={HEIGHT - 4} text-anchor="middle">
+      <text x={width / 2} y={HEIGHT - 4} text-anchor="middle">
         Packet size, MB
       </text>
     </svg>

@@ -1,6 +1,6 @@
 import { api, useCall } from "../api";
 import { gib, sentence, volume } from "../format";
-import type { TargetDescription } from "../gen/extender/v1/scene_pb";
+import type { SceneLink, TargetDescription } from "../gen/extender/v1/scene_pb";
 import { termColour, TRAFFIC } from "../palette";
 import { Icon } from "../parts/Icon";
 import { Answered, Notice } from "../parts/states";
@@ -45,13 +45,21 @@ export function Details({ atlas, source, place }: { atlas: Atlas; source: Source
         <button class="row" onClick={() => setParams({ target: `link:${link.id}` })}>
           <Dashes traffic={link.traffic} />
           <span class="grow">
-            {TRAFFIC[link.traffic].label} <span class="faint">{link.transport}</span>
+            {TRAFFIC[link.traffic].label} <span class="faint">{otherEnd(link, place)}</span>
           </span>
           <span class="figure">{volume(link.bytesPerStep)}</span>
         </button>
       ))}
     </aside>
   );
+}
+
+function otherEnd(link: SceneLink, place: Place): string {
+  const other = link.id
+    .split(":")
+    .slice(2)
+    .find((end) => end !== place.id);
+  return other ? `to ${rackTitle(other)}` : `over ${link.transport}`;
 }
 
 function Description(description: TargetDescription) {

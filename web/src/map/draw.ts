@@ -115,7 +115,7 @@ export class Picture {
     const box = pen.box(node.frame!);
     const radius = Math.min(7 * scale, 9);
     if (level >= Level.Labels) pen.fill(box, surfaces.node, radius);
-    if (node.problems.length) pen.outline(box, WARY, radius, 1.5, -1.5);
+    if (node.problems.length) pen.outline(box, WARY, radius, 1.5);
     if (level >= Level.Labels) {
       const size = Math.min(7.5 + 4.5 * scale, 15);
       const [inset, y] = [8 * scale, box.y + 13 * scale];
@@ -188,13 +188,15 @@ export class Picture {
     // Dashes and haloes cost more than they tell in a crowd.
     const few = shown.length < 600;
     this.drawn.links = shown.length;
+    const betweenRacks = shown.filter((wire) => wire.link.scope === "rack").length;
+    const boldness = Math.min(Math.sqrt(60 / betweenRacks), 1);
     for (const { link, start, control, end } of shown) {
       const { colour, dash } = TRAFFIC[link.traffic];
       const isRaised = raised.some((place) => place?.kind === "link" && place.id === link.id);
       const weight = Math.max(1 + Math.log10(link.bytesPerStep / heaviest) / 4, 0);
       const between = link.scope === "rack";
       const width = between
-        ? (1.5 + 2 * weight) * Math.min(0.5 + scale, 1)
+        ? (1.5 + 2 * weight) * Math.min(0.5 + scale, 1) * boldness
         : Math.min(0.7 + 1.4 * scale, 3);
       const [from, via, to] = [start, control, end].map((point) => pen.point(point));
       const path = new Path2D(`M${from.x} ${from.y}Q${via.x} ${via.y} ${to.x} ${to.y}`);

@@ -8,6 +8,8 @@ export function MemoryChart({ plan }: { plan: PlanResponse }) {
   const { stages, usableBytes, needBytes } = plan;
   const fullBytes = Math.max(usableBytes, needBytes) * 1.02;
   const limit = `${(100 * usableBytes) / fullBytes}%`;
+  const rowHeight = stages.length === 1 ? 36 : Math.min(22, 128 / stages.length);
+  const labelEvery = Math.ceil(stages.length / 8);
   const worst = stages[plan.worstStage];
   const terms = worst.terms.filter((_, at) => stages.some((stage) => stage.terms[at].bytes > 0));
   return (
@@ -18,16 +20,18 @@ export function MemoryChart({ plan }: { plan: PlanResponse }) {
           Limit {gib(usableBytes)}
         </span>
       </div>
-      <ol
-        class={stages.length > 4 ? "stages many" : "stages"}
-        style={{ "--limit": limit }}
-        tabIndex={stages.length > 8 ? 0 : undefined}
-      >
+      <ol class="stages" style={{ "--limit": limit, "--row": `${rowHeight}px` }}>
         {stages.map((stage) => (
-          <li key={stage.stage} class={stage.verdict === Fit_Verdict.EXCEEDS ? "over" : ""}>
+          <li
+            key={stage.stage}
+            class={stage.stage % labelEvery ? "unlabelled" : ""}
+            title={`Stage ${stage.stage}: ${gib(stage.deviceBytes)}`}
+          >
             <span class="faint">Stage {stage.stage}</span>
             <TermsBar terms={stage.terms} fullBytes={fullBytes} />
-            <span class="figure">{gib(stage.deviceBytes)}</span>
+            <span class={stage.verdict === Fit_Verdict.EXCEEDS ? "figure over" : "figure"}>
+              {gib(stage.deviceBytes)}
+            </span>
           </li>
         ))}
       </ol>

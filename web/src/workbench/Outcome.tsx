@@ -21,7 +21,7 @@ export function Headline({ plan }: { plan: PlanResponse }) {
       <div class="grow" role="status">
         <h1>
           <VerdictBadge verdict={Fit_Verdict[plan.verdict]} />
-          Needs {gib(plan.needBytes)} of {gib(plan.usableBytes)} on each device
+          Peaks at {gib(plan.needBytes)} of a device’s {gib(plan.usableBytes)}
         </h1>
         <p class="faint">
           {number(plan.parameters / 1e9, 1)}B parameters on {count(plan.layout!.devices, "device")}

@@ -57,6 +57,8 @@ function Loaded({ presets, scenarios }: { presets: ListPresetsResponse; scenario
   const choose = (name: string) => (location.hash = address("workbench", { scenario: name }));
   const atlas = drawn.reply?.atlas;
   const job = atlas?.scene.jobs[0];
+  // The scene's first warning repeats any verdict but FITS.
+  const notes = atlas?.scene.warnings.slice(job!.verdict === "FITS" ? 0 : 1) ?? [];
   const apply = ({ annotation, layout }: PlanSuggestion) =>
     change({ ...draft.bench, spec: annotation, devices: layout!.devices }, true);
   return (
@@ -97,7 +99,7 @@ function Loaded({ presets, scenarios }: { presets: ListPresetsResponse; scenario
             {plan.suggestions.length > 0 && (
               <Suggestions suggestions={plan.suggestions} onApply={apply} />
             )}
-            {plan.warnings.map((warning) => (
+            {[...new Set([...plan.warnings, ...notes])].map((warning) => (
               <Notice severity="info">{sentence(warning)}</Notice>
             ))}
           </div>
