@@ -5,7 +5,7 @@ verdict. What follows it is array arithmetic.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -62,6 +62,8 @@ class Ask:
     count: Array
     takes: Array
     """The amounts booked on each device."""
+    part: Array
+    """How much of each device that is, from 0 to 1. Where only slots count, a slot is whole."""
     floor: Array
     """The least that a device must have free, for as many of the amounts as matter."""
     tolerates: Array
@@ -76,6 +78,11 @@ def asks_for(
     table: DeviceTable, dialects: Dialects, demand: Demand, check: MemoryCheck | None
 ) -> tuple[Ask, ...]:
     return _asks(table, len(table.hardware.values), dialects, demand, check)
+
+
+def main_ask(asks: tuple[Ask, ...]) -> Ask:
+    """The one that stands for the pod: its main container with the most devices."""
+    return max(asks, key=lambda ask: (ask.want.lifetime, ask.want.count))
 
 
 @lru_cache(maxsize=1024)
@@ -155,6 +162,7 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
         served=served.astype(bool),
         count=count.copy(),
         takes=np.array(amounts[TAGS:]),
+        part=np.array([0.0, *map(partial(_part, table), table.hardware.values, offers)]),
         floor=np.array(amounts[: TAGS if uses_ai_cpus else AI_CPUS]),
         tolerates=tolerates.copy(),
         doubtful=doubtful.astype(bool),
@@ -162,6 +170,15 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
         groupings=frozenset(offer.share.grouping for offer in offers if offer.share)
         - {Grouping.ANY},
     )
+
+
+def _part(table: DeviceTable, hardware: Hardware, offer: Offer) -> float:
+    share = offer.share
+    if share is None:
+        return 0.0
+    if share.exclusive or table.kind.counted or hardware.slots <= 1:
+        return 1.0
+    return max(share.memory_mib / (hardware.memory_mib or 1), share.cores / (hardware.cores or 1))
 
 
 _UNSERVED = (0, 1, 0, 0, 0, *[_NEVER] * TAGS, *[0] * (TAGS + 1))

@@ -46,7 +46,6 @@ def choose(
     cache: Cache, packing: Packing, request: Request, host: Host, priority: float
 ) -> list[Seat] | None:
     """None if there is no room once claims of at least `priority` are honoured."""
-    host_free = cache.hosts.free_for(priority, slice(host.row, host.row + 1))
     seats = []
     for demand in request.demands:
         stock = host.stocks.get(demand.resource)
@@ -54,7 +53,7 @@ def choose(
             return None
         room = room_in(cache, stock.table, slice(stock.row, stock.row + 1), request, demand)
         free = room.free(priority)
-        pick = partial(_preferred, packing, request, stock.inventory, host_free)
+        pick = partial(_preferred, packing, stock.inventory)
         placed = place(room, free, room.open, pick)
         if not placed.fits[0] and len(room.asks) > 1:
             # One container's favourite can crowd out the next. Filter assumed the tightest.
@@ -105,9 +104,7 @@ def choices(seat: Seat, vids: Sequence[int] | None) -> list[Choice]:
 
 def _preferred(
     packing: Packing,
-    request: Request,
     inventory: Inventory,
-    host_free: Array,
     room: Room,
     ask: Ask,
     ok: Array,
@@ -120,7 +117,7 @@ def _preferred(
     if not 0 < count < len(usable):
         return ok & (count > 0)
     if room.demand.spread_devices is None:
-        costs = packing.costs(request, room, ask, free, host_free)
+        costs = packing.device_costs(room, ask, free)
     else:
         costs = spare_share(room, free) * (-1 if room.demand.spread_devices else 1)
     # An init container costs nothing on the pod's own devices, and a doubtful type comes last.

@@ -22,6 +22,7 @@ from extender.scheduling.packing import Packing
 from extender.scheduling.preempt import helped_by_eviction
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request, read_request
+from extender.scheduling.score import host_scores
 from extender.scheduling.waitlist import Refused, Waitlist
 from extender.settings import Settings
 from extender.workloads.membership import Membership
@@ -48,7 +49,7 @@ class Scheduler:
     def __init__(self, cache: Cache, settings: Settings) -> None:
         self.cache = cache
         self.settings = settings
-        self.packing = Packing()
+        self.packing = Packing(cache)
         self.adviser = Adviser(cache, self.packing)
         self.waitlist = Waitlist(cache)
         self.holds = Holds(cache, settings)
@@ -95,8 +96,10 @@ class Scheduler:
             request = self.adviser.expected(pod) or self.request(pod, member)
         except BadInput:
             return np.zeros(len(hosts), np.int8)
-        if not request.demands or request.is_planned or not len(hosts):
+        if request.is_planned or not len(hosts):
             return np.zeros(len(hosts), np.int8)
+        if not request.demands:
+            return host_scores(self.cache, self.packing, request, hosts)
         return self.adviser.scores(request, hosts)
 
     def preempt(

@@ -10,6 +10,7 @@ from extender.cluster.cache import Cache
 from extender.cluster.ledger import ADVICE
 from extender.cluster.tables import BINDS, CPU, HOST_MEMORY, Array
 from extender.dialects.agent_report import Fabric
+from extender.scheduling.ask import main_ask
 from extender.scheduling.filter import rooms
 from extender.scheduling.fit import Room, eligible, fits, per_row
 from extender.scheduling.packing import Packing, spare_share
@@ -97,17 +98,28 @@ def rank(cache: Cache, packing: Packing, request: Request, hosts: Array) -> Rank
     return Ranking(tiers, costs)
 
 
+def host_scores(cache: Cache, packing: Packing, request: Request, hosts: Array) -> Array:
+    """For a pod with no devices. Nodes where it strands none score alike, so that among them
+    kube-scheduler spreads it as usual."""
+    if request.pod.spec.states_preferences or not (request.cpu_milli or request.host_bytes):
+        return np.zeros(len(hosts), np.int8)
+    cache.settle()
+    host_free = cache.hosts.free_for(ADVICE, slice(cache.hosts.size))
+    costs = packing.host_costs(request, host_free, ADVICE).take(hosts)
+    costs = _from_0_to_1(np.maximum(costs, 0), np.ones(len(hosts), bool))
+    return np.asarray(MAX_SCORE - np.ceil(costs * MAX_SCORE), np.int8)
+
+
 def _rank_room(
     packing: Packing, request: Request, room: Room, host_free: Array
 ) -> tuple[Array, Array, Array]:
     """For each row: whether the pod fits, at what cost, and whether its memory is in doubt."""
     free = room.free(ADVICE)
-    ask = max(room.asks, key=lambda ask: (ask.want.lifetime, ask.want.count))
+    ask = main_ask(room.asks)
     ok = eligible(room, ask, free if ask.books and not room.table.kind.counted else None, room.open)
     fitting = fits(room, free, room.open, ok)
     if room.demand.spread_nodes is None:
-        by_device = packing.costs(request, room, ask, free, host_free.take(room.hosts, axis=1))
-        cost = (by_device + ~ok * np.float32(1e30)).min(axis=0)
+        cost = packing.node_costs(request, room, ask, ok, free, host_free.take(room.hosts, axis=1))
     else:
         spare = spare_share(room, free).sum(axis=0) / np.maximum(per_row(room.open), 1)
         cost = -spare if room.demand.spread_nodes else spare
