@@ -74,7 +74,7 @@ class Host:
         return inventory
 
     def placed(self, tenants: Mapping[str, Tenant]) -> Mapping[str, Tenant]:
-        """The node's tenants, with the kubelet's choice of devices where the agent reports it."""
+        """The tenants, with the kubelet's choice of devices where the agent reports it."""
         holders = self.findings.holders
         if not holders:
             return tenants
