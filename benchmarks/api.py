@@ -44,7 +44,7 @@ REQUESTS: dict[str, Manifest] = {
     "AnalyzeBandwidth": {
         "files": [{"name": "all_reduce.log", "content": b64encode(_LOG.encode()).decode()}]
     },
-    "Explain": {"pod": "default/waiting", "maxNodes": 20},
+    "Explain": {"pod": "default/waiting"},
 }
 
 Call = Callable[[], int]
