@@ -19,9 +19,9 @@ from extender.cluster.tables import Array
 from extender.errors import BadInput
 from extender.kube.events import ObjectRef
 from extender.kube.volcano_jobs import VolcanoJobs
+from extender.objects.meta import Owner
 from extender.objects.pod import Pod
 from extender.scheduling import reasons
-from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Reason
 from extender.scheduling.request import Request
 from extender.scheduling.volcano.enqueue import Hopeless, hopeless
@@ -129,17 +129,19 @@ class VolcanoVerbs:
         job, about = call.job, None
         if owner := job.volcano_job:
             about = ObjectRef("Job", job.namespace, owner.name, owner.uid, owner.api_version)
-            samples = await self._from_templates(job)
+            samples = await self._from_templates(job.namespace, owner)
         else:
             samples = await self._from_pods(job)
         for pod, member in samples:
-            if found := hopeless(self._scheduler, pod, member):
+            if found := hopeless(self._scheduler, self._placer.offers, pod, member):
                 self._turn_away(pod, found, about)
                 return wire.REJECT
         return wire.ABSTAIN
 
-    async def _from_templates(self, job: wire.JobInfo) -> list[tuple[Pod, Membership | None]]:
-        workload = job.volcano_job and await self._jobs.workload(job.namespace, job.volcano_job)
+    async def _from_templates(
+        self, namespace: str, job: Owner
+    ) -> list[tuple[Pod, Membership | None]]:
+        workload = await self._jobs.workload(namespace, job)
         if workload is None:
             return []
         # The controller fills this in.
@@ -186,7 +188,7 @@ class VolcanoVerbs:
             task = reasons.bad_request(str(error))
         self._latest = _Latest(info.pod.copy(), task, time.monotonic())
         if isinstance(task, Task) and task.request.check and task.sheet.verdicts.codes.all():
-            self._suggest(task.request, np.flatnonzero(offerable(self._cache, pod)))
+            self._suggest(task.request, np.flatnonzero(self._placer.offers.likely(pod)))
         return task
 
     def _guests(self, task: Task, node: wire.NodeInfo) -> list[Request]:

@@ -1,4 +1,4 @@
-# The chart adds extender.urlPrefix.
+# The chart adds extender.urlPrefix. Its place is straight after the predicates plugin.
 name: extender
 arguments:
   extender.predicateVerb: predicate

@@ -8,11 +8,10 @@ from extender.cluster.tables import Array
 from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling import reasons
-from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Verdicts
 from extender.scheduling.request import Request, read_request
 from extender.scheduling.scheduler import Scheduler
-from extender.scheduling.volcano.nodes import verdicts_for
+from extender.scheduling.volcano.nodes import Offers, verdicts_for
 from extender.workloads.membership import Membership
 
 # Neither time nor a repair changes these. Under any other, the job may queue and wait.
@@ -34,7 +33,9 @@ class Hopeless(NamedTuple):
         return "; ".join(f"{nodes} node(s): {reason.text}" for reason, nodes in counts)
 
 
-def hopeless(scheduler: Scheduler, pod: Pod, member: Membership | None) -> Hopeless | None:
+def hopeless(
+    scheduler: Scheduler, offers: Offers, pod: Pod, member: Membership | None
+) -> Hopeless | None:
     """None unless we are sure: a job that is kept out makes no pods for an autoscaler to see."""
     cache, settings = scheduler.cache, scheduler.settings
     try:
@@ -47,7 +48,7 @@ def hopeless(scheduler: Scheduler, pod: Pod, member: Membership | None) -> Hopel
         return None
     verdicts = verdicts_for(cache, settings.dialects.volcano, request)
     labels = np.array([reasons.FITS] + [reason.label for reason in verdicts.reasons.values])
-    hosts = np.flatnonzero(offerable(cache, pod) & (labels != "no_devices").take(verdicts.codes))
+    hosts = np.flatnonzero(offers.likely(pod) & (labels != "no_devices").take(verdicts.codes))
     there = Verdicts(verdicts.codes.take(hosts), verdicts.reasons)
     if len(hosts) and _LASTING.issuperset(labels[np.unique(there.codes)].tolist()):
         return Hopeless(request, hosts, there)

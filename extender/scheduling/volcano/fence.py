@@ -11,12 +11,12 @@ import numpy as np
 from extender.cluster.cache import Cache
 from extender.cluster.tables import SLOTS, Array, HostSet
 from extender.scheduling.filter import rooms
-from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan
 from extender.scheduling.jobs.sites import SCOPES
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
 from extender.scheduling.volcano.gang import Gang
+from extender.scheduling.volcano.nodes import Offers
 
 # Volcano's actions and dry runs follow each other at once; its cycles are a second apart.
 _PAUSE_SECONDS = 0.1
@@ -28,8 +28,9 @@ _NOWHERE = 0
 
 
 class Fence:
-    def __init__(self, cache: Cache, gang: Gang, level: str) -> None:
+    def __init__(self, cache: Cache, offers: Offers, gang: Gang, level: str) -> None:
         self._cache = cache
+        self._offers = offers
         self._gang = gang
         self._scope = SCOPES.index(level)
         self._elsewhere = Reason("keep_within", f"outside the {level} chosen for the job")
@@ -65,7 +66,7 @@ class Fence:
         wait = _CYCLE_SECONDS if uid == self._opener else _OTHER_OPENER_SECONDS
         if now - self._opened_at < wait:
             return False
-        # Volcano stops asking about nodes that fill up. Only a stalled cycle is silent this long.
+        # After a long silence the tasks may all be new ones, as when the job was restarted.
         return bool(self._asked[uid] & bit) or now - self._heard_at >= _OTHER_OPENER_SECONDS
 
     def _choose(self, request: Request, verdicts: Verdicts) -> None:
@@ -78,7 +79,7 @@ class Fence:
             if not tenant.leaving and (host := cache.hosts.row_of[tenant.node]):
                 self._domain = int(domains[host])
                 return
-        likely = offerable(cache, request.pod)
+        likely = self._offers.likely(request.pod)
         free = likely & (verdicts.codes == 0)
         plan = self._gang.plan(request, free & ~np.isin(domains, self._failed))
         if isinstance(plan, Plan):

@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from extender.cluster.cache import Cache
 from extender.cluster.tables import Array
 from extender.dialects.settings import VolcanoSettings
+from extender.objects.pod import Pod
 from extender.scheduling.ask import MemoryFinding
 from extender.scheduling.filter import judge, rooms
 from extender.scheduling.jobs.booker import Booker
+from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
 
@@ -20,6 +23,28 @@ _ASSIGNED_BY_VOLCANO = ("hami-ascend", "mindcluster")
 
 Guest = tuple[Request, int]
 """A pod that Volcano has put on a host row, and that the watch has not shown bound."""
+
+_OFFERS_SECONDS = 2.0
+
+
+class Offers:
+    """`offerable`, remembered for a moment: Volcano asks about every waiting job in every cycle."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._masks: dict[bytes, Array] = {}
+        self._as_of = (0, 0, 0.0)
+
+    def likely(self, pod: Pod) -> Array:
+        """The host rows that the pod's selectors and tolerations allow. Not to be written to."""
+        hosts, spec = self._cache.hosts, pod.spec
+        as_of = hosts.size, len(hosts.row_of), self._cache.clock() // _OFFERS_SECONDS
+        if as_of != self._as_of:
+            self._masks, self._as_of = {}, as_of
+        key = msgspec.json.encode((spec.node_selector, spec.affinity, spec.tolerations))
+        if key not in self._masks:
+            self._masks[key] = offerable(self._cache, pod)
+        return self._masks[key]
 
 
 def verdicts_for(cache: Cache, settings: VolcanoSettings, request: Request) -> Verdicts:

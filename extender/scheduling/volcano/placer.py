@@ -14,15 +14,15 @@ from extender.cluster.tables import Array
 from extender.objects.pod import Pod
 from extender.scheduling import reasons
 from extender.scheduling.ask import MemoryFinding
-from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request, read_request
 from extender.scheduling.scheduler import Scheduler
-from extender.scheduling.score import MAX_SCORE, rank
+from extender.scheduling.score import MAX_SCORE, host_scores, rank
 from extender.scheduling.volcano.fence import Fence
 from extender.scheduling.volcano.gang import Gang
 from extender.scheduling.volcano.nodes import (
     Guest,
+    Offers,
     changes,
     memory_findings,
     verdicts_for,
@@ -56,8 +56,6 @@ class _Steering:
     gang: Gang
     fence: Fence | None
     used_at: float = 0.0
-    likely: dict[str, Array] = field(default_factory=dict)
-    """By role, the nodes that its selectors and tolerations allow."""
 
 
 @dataclass(slots=True)
@@ -77,6 +75,7 @@ class Placer:
         self.on_placed: list[Callable[[Request, set[MemoryFinding]], None]] = []
         """Told when the watch shows one of them bound."""
         self.scheduler = scheduler
+        self.offers = Offers(scheduler.cache)
         self._cache = scheduler.cache
         self._sheet: _Sheet | None = None
         self._steerings: dict[str, _Steering] = {}
@@ -119,24 +118,26 @@ class Placer:
 
     def scores(self, task: Task, hosts: Array, guests: Callable[[], list[Guest]]) -> Array:
         """For each of the host rows that Volcano offers. `guests` is called only if needed."""
-        request = task.request
-        if not request.demands or not hosts.any():
+        if not hosts.any():
             return np.zeros(len(hosts), np.intp)
         if task.steering:
             allowed = self._plannable(task, task.steering, hosts)
-            host = task.steering.gang.steer(request, hosts[hosts > 0], allowed)
+            host = task.steering.gang.steer(task.request, hosts[hosts > 0], allowed)
             if host is not None:
                 return np.asarray((hosts == host) * MAX_SCORE * POINTS_PER_SCORE)
         cache = self._cache
         booker, _ = with_guests(cache, ADVICE, guests())
         cache.ledger.put(_GUESTS, booker.claim(np.arange(cache.hosts.size)), 0)
         try:
-            ranking = rank(cache, self.scheduler.packing, request, hosts)
+            return self._packed(task.request, hosts).astype(np.intp) * POINTS_PER_SCORE
         finally:
             cache.ledger.drop(_GUESTS)
-        self.scheduler.packing.learn(request)
-        scores = ranking.tier_scores() if request.pod.spec.states_preferences else ranking.scores()
-        return scores.astype(np.intp) * POINTS_PER_SCORE
+
+    def _packed(self, request: Request, hosts: Array) -> Array:
+        if not request.demands:
+            return host_scores(self._cache, self.scheduler.packing, request, hosts)
+        ranking = rank(self._cache, self.scheduler.packing, request, hosts)
+        return ranking.tier_scores() if request.pod.spec.states_preferences else ranking.scores()
 
     def _current(self, task: Task) -> _Sheet:
         if task.sheet.changes != changes(self._cache):
@@ -169,10 +170,7 @@ class Placer:
         allowed[hosts] = True
         # A search stops when one node too many has passed.
         if len(hosts) >= _LEAST_SAMPLE and not allowed[list(task.passed)].all():
-            role = request.member.role if request.member else ""
-            if len(steering.likely.get(role, ())) != size:
-                steering.likely[role] = offerable(self._cache, request.pod)
-            allowed |= steering.likely[role]
+            allowed |= self.offers.likely(request.pod)
         if steering.fence:
             allowed &= steering.fence.mask()
         return np.asarray(allowed & (self._current(task).verdicts.codes == 0))
@@ -185,7 +183,7 @@ class Placer:
             gang = Gang(self._cache, self.scheduler.holds, request)
             steering = self._steerings[request.member.key] = _Steering(gang, None)
         if request.keep_within and steering.fence is None:
-            steering.fence = Fence(self._cache, steering.gang, request.keep_within)
+            steering.fence = Fence(self._cache, self.offers, steering.gang, request.keep_within)
         steering.used_at = self._cache.clock()
         return steering
 
@@ -204,6 +202,8 @@ class Placer:
         if uid in cache.pending or (request := self.requests.pop(uid, None)) is None:
             return
         tenant = cache.tenant(uid)
+        if tenant and request.demands:
+            self.scheduler.packing.learn(request)
         if tenant and (request.check or request.warning):
             if request.check and request.member:
                 request = self.scheduler.request(request.pod, request.member)  # its own stage
