@@ -125,7 +125,8 @@ class NodeLocks:
                 raise Locked(f"node {node} is locked by {blocking.holder}")
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(queue.changed.wait(), _REREAD_SECONDS)
+                    async with asyncio.timeout(_REREAD_SECONDS):
+                        await queue.changed.wait()
                 fresh = self._cached(node, queue) if queue.changed.is_set() else None
                 meta = fresh or await self._read(node)
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from extender.cluster.cache import Cache
 from extender.cluster.tables import (
-    BINDS,
     CORES,
     EXCLUSIVE_TAG,
     MEMORY,
@@ -23,18 +22,15 @@ from extender.cluster.tables import (
 )
 from extender.scheduling.ask import Ask, asks_for, main_ask
 from extender.scheduling.fit import Room, per_row
-from extender.scheduling.packing_mix import FULL, HOST_UNITS, MOST_IDLE, WINDOW_PODS, Mix
+from extender.scheduling.packing_mix import FULL, MOST_IDLE, WINDOW_PODS, Mix
 from extender.scheduling.request import Request
 
 # The tables are redone a step at a time, so that no call does much: at first after every pod.
 _EAGER_PODS = 256
 _STUDY_EVERY_PODS = 4
 
-# Between equal losses, a fuller device and then a fuller node win.
-_DEVICE_TIE_BREAK = np.linspace(0, 0.05, FULL + 1, dtype=np.float32)
+# Between equal losses, the fuller node wins.
 _NODE_TIE_BREAK = np.float32(0.001)
-
-_LEVELS = np.arange(FULL + 1)
 # Levels are worked out in fixed point, which is twice as fast as in floats.
 _POINT = 22
 
@@ -63,9 +59,8 @@ class Packing:
             supplies = [(self._supply(table), ask.served) for table, ask in asks.items()]
             usable = sum(sum(supply[served].tolist()) for supply, served in supplies)
             reach = (usable + 1) / (sum(sum(supply.tolist()) for supply, _ in supplies) + 1)
-            host = request.cpu_milli, request.host_bytes
             for table, ask in asks.items():
-                self._mix(table).add(_sizes(ask), _counts(ask), host, reach)
+                self._mix(table).add(_sizes(ask), _counts(ask), _host(request), reach)
         self._pods += 1
         if self._pods <= _EAGER_PODS or not self._pods % _STUDY_EVERY_PODS:
             self._study_next()
@@ -73,7 +68,7 @@ class Packing:
     def device_costs(self, room: Room, ask: Ask, free: Array) -> Array:
         """[device, row], for choosing within a node. Meaningless where the want does not fit."""
         at = _levels(room.table, room.type, room.open, free) + room.type * (FULL + 1)
-        costs: Array = self._steps(room.table, ask).take(at, mode="clip")
+        costs: Array = self._mix(room.table).steps(_sizes(ask)).take(at, mode="clip")
         return costs
 
     def node_costs(
@@ -88,7 +83,7 @@ class Packing:
         costs = spare * _NODE_TIE_BREAK
         opened = counts
         if levels is not None and (sizes % FULL).any():
-            steps = self._steps(room.table, ask)
+            steps = mix.steps(sizes)
             levels += (room.type * (FULL + 1)).astype(np.int32)
             levels *= ok
             best = steps.take(levels, mode="clip").min(axis=0)
@@ -99,7 +94,9 @@ class Packing:
         costs -= mix.leftovers.take(idle_at)
         taken = (sizes * _counts(ask) / FULL).astype(np.float32)
         costs += (taken * mix.scarcity).take(types)
-        result: Array = costs + _stranding(mix, request, types, spare, taken.take(types), host_free)
+        result: Array = costs + mix.stranding(
+            types, spare, host_free, taken.take(types), _host(request)
+        )
         return result
 
     def host_costs(self, request: Request, host_free: Array, priority: float) -> Array:
@@ -112,17 +109,8 @@ class Packing:
                 table, types, table.open[:, rows], table.free_for(priority, rows)
             )
             free = host_free.take(hosts, axis=1)
-            costs[hosts] += _stranding(self._mix(table), request, types[0], spare, 0, free)
+            costs[hosts] += self._mix(table).stranding(types[0], spare, free, 0, _host(request))
         return costs
-
-    def _steps(self, table: DeviceTable, ask: Ask) -> Array:
-        """[type, level]: the cost on one device. Type 0 stands for devices that will not do."""
-        gaps = self._mix(table).gaps
-        after = np.maximum(_LEVELS - _sizes(ask)[:, None], 0)
-        after += np.arange(0, gaps.size, FULL + 1)[:, None]
-        steps: Array = gaps.take(after) - gaps + _DEVICE_TIE_BREAK
-        steps[0] = 1e6
-        return steps
 
     def _mix(self, table: DeviceTable) -> Mix:
         mix, types = self._mixes.get(table), len(table.hardware.values) + 1
@@ -154,6 +142,10 @@ def spare_share(room: Room, free: Array) -> Array:
     return result
 
 
+def _host(request: Request) -> tuple[int, int]:
+    return request.cpu_milli, request.host_bytes
+
+
 def _sizes(ask: Ask) -> Array:
     """By type, in levels, rounded down so that three thirds fit; 0 where it is not served."""
     sizes: Array = np.maximum((ask.part * (FULL + 1e-6)).astype(np.intp), ask.served)
@@ -162,16 +154,6 @@ def _sizes(ask: Ask) -> Array:
 
 def _counts(ask: Ask) -> Array:
     return ask.count if ask.books else np.full_like(ask.count, ask.want.count)
-
-
-def _stranding(
-    mix: Mix, request: Request, types: Array, spare: Array, taken: Array | int, host_free: Array
-) -> Array:
-    free = np.multiply(host_free[:BINDS], HOST_UNITS, dtype=np.float32)
-    before = mix.stranded(types, spare, free)
-    free -= np.array([[request.cpu_milli], [request.host_bytes]], np.float32) * HOST_UNITS
-    change: Array = mix.stranded(types, spare - taken, free) - before
-    return change
 
 
 def _room_left(

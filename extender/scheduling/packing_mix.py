@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from extender.cluster.tables import CPU, HOST_MEMORY, Array
+from extender.cluster.tables import BINDS, CPU, HOST_MEMORY, Array
 from extender.units import GIB
 
 WINDOW_PODS = 1024
@@ -25,6 +25,8 @@ _STRANDED_WEIGHT = 2.0
 _LEFTOVER_WEIGHT = 0.2
 _SCARCITY_WEIGHT = 0.1
 _MOST_RIVALRY = 3.0
+# Between equal losses, the fuller device wins.
+_DEVICE_TIE_BREAK = np.linspace(0, 0.05, FULL + 1, dtype=np.float32)
 
 # Imagined pods, which decide until real ones outnumber them. Half take a whole device, the rest
 # any part of one, and some of the devices go in sets of 2, 4 and 8.
@@ -32,7 +34,8 @@ _PRIOR_PODS = 8.0
 _PRIOR_SIZES = np.r_[0, np.full(FULL - 1, 0.5 / (FULL - 1)), 0.5] * _PRIOR_PODS
 _PRIOR_SETS = np.bincount([2, 4, 8], [0.1, 0.1, 0.2], MOST_IDLE + 1) * _PRIOR_PODS
 
-_FREE_SHARE = np.arange(FULL + 1) / FULL
+_LEVELS = np.arange(FULL + 1)
+_FREE_SHARE = _LEVELS / FULL
 # [idle devices, devices in a set]
 _REMAINDERS = np.arange(MOST_IDLE + 1.0)[:, None] % np.arange(MOST_IDLE + 1).clip(1)
 
@@ -41,15 +44,14 @@ _BIN_SHIFT = 19
 _BINS = 256
 _FIRST_BIN = int(np.float32(0.25).view(np.int32)) >> _BIN_SHIFT
 _BIN_EDGES = ((np.arange(_BINS, dtype=np.int32) + _FIRST_BIN) << _BIN_SHIFT).view(np.float32)
-HOST_UNITS = np.array([[1 / 1000], [1 / GIB]], np.float32)
+_AMOUNT_STARTS = np.array([[0], [_BINS]])
+_HOST_UNITS = np.array([[1 / 1000], [1 / GIB]], np.float32)
 
 
 def _bins(ratios: Array) -> Array:
     bins: Array = ratios.view(np.int32) >> _BIN_SHIFT
     bins -= _FIRST_BIN
-    np.maximum(bins, 0, out=bins)
-    np.minimum(bins, _BINS - 1, out=bins)
-    return bins
+    return bins.clip(np.int32(0), np.int32(_BINS - 1), out=bins)
 
 
 def _final_gaps(gaps: Array, sizes: Array, rounds: int) -> Array:
@@ -81,8 +83,9 @@ class Mix:
         self._rivalry = np.zeros(WINDOW_PODS)
         self._final_gaps = np.tile(_PRIOR_GAPS, (types, 1))
         self._stranded = np.zeros((2, types, 2, _BINS), np.float32)
-        self.gaps = np.tile(_excess(_PRIOR_GAPS), (types, 1))
+        self._gaps = np.tile(_excess(_PRIOR_GAPS), (types, 1))
         """[type, level]: the loss on a device with that much free, beyond an idle device's rate."""
+        self._steps: dict[bytes, Array] = {}
         self.leftovers = np.tile(_leftovers(_PRIOR_SETS / _PRIOR_PODS), (types, 1))
         """[type, idle devices]: those that pods which need several would leave over."""
         self.scarcity = np.zeros(types, np.float32)
@@ -97,7 +100,7 @@ class Mix:
         wider = Mix(types)
         wider._pods, wider._host, wider._rivalry = self._pods, self._host, self._rivalry
         wider._stranded[:, : self.types] = self._stranded
-        for name in ("_sizes", "_counts", "_final_gaps", "gaps", "leftovers", "scarcity"):
+        for name in ("_sizes", "_counts", "_final_gaps", "_gaps", "leftovers", "scarcity"):
             getattr(wider, name)[: self.types] = getattr(self, name)
         return wider
 
@@ -116,16 +119,43 @@ class Mix:
         steps += [partial(self._study_host, amount) for amount in (CPU, HOST_MEMORY)]
         return [partial(step, number) for number in range(1, self.types) for step in steps]
 
-    def stranded(self, types: Array, spare: Array, host_free: Array) -> Array:
-        """[row]: the spare devices that the mix would leave for want of CPU or of host memory.
+    def steps(self, sizes: Array) -> Array:
+        """[type, level]: what a pod of these sizes costs on one device.
 
-        A pod that needs n cores a device would leave `spare - cores / n`. Summed over the pods for
-        which that is positive, this is two look-ups. `host_free` is in HOST_UNITS.
+        Type 0 stands for devices that will not do.
         """
-        at = _bins(host_free / np.maximum(spare, 1e-6)) + types * (2 * _BINS)
-        at[1] += _BINS
-        lost = self._stranded[0].take(at) * spare
-        lost -= self._stranded[1].take(at) * host_free
+        key = sizes.tobytes()
+        if key not in self._steps:
+            after = np.maximum(_LEVELS - sizes[:, None], 0)
+            steps = np.take_along_axis(self._gaps, after, 1) - self._gaps + _DEVICE_TIE_BREAK
+            steps[0] = 1e6
+            self._steps[key] = steps
+        return self._steps[key]
+
+    def stranding(
+        self,
+        types: Array,
+        spare: Array,
+        host_free: Array,
+        taken: Array | int,
+        host: tuple[int, int],
+    ) -> Array:
+        """[row]: how many more devices the mix would leave for want of CPU or of host memory."""
+        starts = types * (2 * _BINS) + _AMOUNT_STARTS
+        free = host_free[:BINDS].astype(np.float32)
+        free *= _HOST_UNITS
+        before = self._stranded_now(starts, spare, free)
+        free -= np.array(host, np.float32)[:, None] * _HOST_UNITS
+        change: Array = self._stranded_now(starts, spare - taken, free) - before
+        return change
+
+    def _stranded_now(self, starts: Array, spare: Array, free: Array) -> Array:
+        """Pods that need n cores a device would leave `spare - cores / n` devices. Summed over
+        the pods for which that is positive, this is two look-ups."""
+        at = starts + _bins(free / np.maximum(spare, 1e-6))
+        lost = self._stranded[0].take(at, mode="clip")
+        lost *= spare
+        lost -= self._stranded[1].take(at, mode="clip") * free
         worse: Array = np.maximum(lost[0], lost[1])
         return worse
 
@@ -138,20 +168,23 @@ class Mix:
         by_size = np.bincount(self._sizes[number], self._counts[number], FULL + 1) + _PRIOR_SIZES
         by_size[0] = 0
         self._final_gaps[number] = _final_gaps(self._final_gaps[number], by_size, rounds=3)
-        self.gaps[number] = _excess(self._final_gaps[number])
+        self._gaps[number] = _excess(self._final_gaps[number])
+        self._steps.clear()
 
     def _study_counts(self, number: int) -> None:
         sizes, counts = self._sizes[number], np.minimum(self._counts[number], MOST_IDLE)
         devices, total = self._demand(number)
         sets = np.bincount(counts, devices * (sizes == FULL), MOST_IDLE + 1)
-        self.leftovers[number] = _leftovers((sets + _PRIOR_SETS) / total)
-        users = np.count_nonzero(sizes) / min(max(self._pods, 1), WINDOW_PODS)
+        seen = min(self._pods, WINDOW_PODS) + _PRIOR_PODS
+        # The imagined sets fade on every type alike, or one that nobody wants would seem precious.
+        self.leftovers[number] = _leftovers(sets / total + _PRIOR_SETS / seen)
+        users = np.count_nonzero(sizes) / seen
         rivalry = users * (devices @ self._rivalry) / total
         self.scarcity[number] = _SCARCITY_WEIGHT * min(rivalry, _MOST_RIVALRY)
 
     def _study_host(self, amount: int, number: int) -> None:
         devices, total = self._demand(number)
-        asked = self._host[amount] * HOST_UNITS[amount]
+        asked = self._host[amount] * _HOST_UNITS[amount]
         bins = _bins(asked / np.maximum(devices, 1 / FULL, dtype=np.float32))
         by_need = np.bincount(bins, devices, _BINS) * (_STRANDED_WEIGHT / total)
         # Entry i sums the pods that need more than the node has: those from bin i + 1 on.

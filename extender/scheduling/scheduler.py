@@ -22,7 +22,7 @@ from extender.scheduling.packing import Packing
 from extender.scheduling.preempt import helped_by_eviction
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request, read_request
-from extender.scheduling.score import host_scores
+from extender.scheduling.score import backed_up, host_scores
 from extender.scheduling.waitlist import Refused, Waitlist
 from extender.settings import Settings
 from extender.workloads.membership import Membership
@@ -86,6 +86,16 @@ class Scheduler:
                 passed = np.zeros_like(passed)
                 passed[fitting.take(kept)] = True
         return Filtered(request, hosts, verdicts, passed)
+
+    def put_off(self, filtered: Filtered) -> bool:
+        """Whether the pod should ask again later, as its bind would outwait the scheduler."""
+        request = filtered.request
+        if not (
+            request and request.demands and backed_up(self.cache, filtered.hosts, filtered.passed)
+        ):
+            return False
+        self.adviser.withdraw(request.uid)
+        return True
 
     def prioritize(self, pod: Pod, names: list[str], member: Membership | None = None) -> Array:
         """A whole number from 0 to 10 for each name."""

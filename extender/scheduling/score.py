@@ -19,6 +19,8 @@ from extender.scheduling.request import Request
 MAX_SCORE = 10
 # Binds on one node take turns. This many get through well inside the scheduler's timeout.
 QUEUE_LIMIT = 8
+# With more ahead of it, at half a second each, a bind might not.
+FULL_QUEUE = 24
 
 # A node's tier outweighs any cost.
 GOOD, DOUBTFUL, CROWDED = range(3)
@@ -96,6 +98,13 @@ def rank(cache: Cache, packing: Packing, request: Request, hosts: Array) -> Rank
     if waits.any():
         costs = _from_0_to_1(costs + queued * waits, ~crowded)
     return Ranking(tiers, costs)
+
+
+def backed_up(cache: Cache, hosts: Array, passed: Array) -> bool:
+    """Whether some nodes passed, and each has a full queue of binds."""
+    if len(cache.assumed) < FULL_QUEUE or not passed.any():
+        return False
+    return bool(-cache.hosts.free[BINDS].take(hosts.compress(passed)).max() >= FULL_QUEUE)
 
 
 def host_scores(cache: Cache, packing: Packing, request: Request, hosts: Array) -> Array:

@@ -143,6 +143,8 @@ class Verbs:
             return msgspec.json.encode({"Error": objection})
         names = offer.node_names or []
         filtered = self._scheduler.filter(offer.pod, names, member)
+        if self._scheduler.put_off(filtered):
+            return msgspec.json.encode({"Error": "every node with room has a full queue of binds"})
         self._report(filtered)
         spelt = _spelt(names, filtered.hosts)
         failed: dict[bool, list[str]] = {False: [], True: []}
