@@ -14,7 +14,7 @@ from extender.fabric.reports import DeviceReport
 TIMEOUT_SECONDS = 20
 
 _FIRST_ROW = re.compile(r"\s*\|\s*(\d+)\s+(\S[^|]*?)\s*\|\s*([A-Za-z]+)\s*\|")
-_SECOND_ROW = re.compile(r"\s*\|\s*(\d+)(?:\s+(\d+))?\s*\|\s*(\S+)\s*\|(.*)\|")
+_SECOND_ROW = re.compile(r"\s*\|\s*(\d+)(?:\s+(\d+))?\s*\|\s*([\w:.-]+)\s*\|(.*)\|")
 _USED_OF_TOTAL = re.compile(r"\d+\s*/\s*(\d+)")
 _MAPPING_ROW = re.compile(r"^\s*(\d+)\s+(\d+)\s+(\d+)\s+(?:(\d+)\s+)?(?!Mcu)\S", re.MULTILINE)
 _DEVICE_LABEL = re.compile(r"(?:NPU|Phy-ID)\d+")

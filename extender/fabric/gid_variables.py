@@ -15,6 +15,7 @@ Version = tuple[int, int]
 
 # From this release NCCL picks the index itself, and NVIDIA says not to set it.
 NCCL_CHOOSES_FROM: Version = (2, 21)
+_STEERING = ("NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,8 @@ class Selector:
         notes: list[str] = []
         if choices[0].port.roce:
             steering = _steering(choices) if self._nccl_chooses else None
-            if steering:
+            # The user's own steering stays, so on a retry only the index can move NCCL.
+            if steering and not (insist and any(map(self._is_set, _STEERING))):
                 variables |= steering
             elif insist or not self._nccl_chooses:
                 alike = _fastest_alike(choices, lambda each: each.entry.index)

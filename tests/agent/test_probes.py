@@ -172,6 +172,8 @@ def test_npus_are_numbered_by_the_mapping_and_keep_their_numbers(tmp_path):
 def test_a_listing_cut_inside_a_chip_names_the_line():
     with pytest.raises(Unavailable, match="after line 4"):
         parse_info(npu_info({0: "OK", 1: "OK"})[:-20])
+    with pytest.raises(Unavailable, match="after line 1"):
+        parse_info(npu_info({0: "OK"}).replace("0000", "\0"))
 
 
 @given(

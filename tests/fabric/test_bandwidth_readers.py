@@ -209,6 +209,18 @@ def test_how_a_file_was_saved_changes_nothing(name, resave):
     assert read(resave(SAMPLES[name])) == read(SAMPLES[name].encode())
 
 
+def test_lines_around_the_step_times_change_nothing():
+    def read(text):
+        return read_profile([("rank0/times.csv", text.encode())])
+
+    assert read(f"Job 7, rank 0\n```\n{SAMPLES['times']}```\n") == read(SAMPLES["times"])
+
+
+def test_a_file_that_is_left_out_is_named():
+    (finding,) = analyse({"good": SAMPLES["nccl"], "empty.log": ""}).findings
+    assert finding.message.endswith("empty.log")
+
+
 PREFIXES = ["", "0: ", " 12: ", "[1,0]<stdout>:", "node-01: ", "[pod/a/b] 2026-01-05T10:00:00.1Z "]
 NOISE = [
     "",

@@ -175,6 +175,17 @@ def test_no_pair_is_tried_twice(tmp_path):
     assert [attempts.after(REFUSED) for _ in "ab"] == [Action.RETRY_REPROBED, Action.GIVE_UP]
 
 
+def test_a_retry_sets_the_index_where_the_users_own_range_would_pick_the_same_gid(tmp_path):
+    write_port(tmp_path, "mlx5_0", {3: ("10.0.0.1", V2, "eth1"), 5: ("10.1.0.1", V2, "eth1")})
+    selector = Selector(GidPolicy(), {"NCCL_IB_ADDR_RANGE": "10.0.0.0/8"})
+    attempts = Attempts(lambda: read_ports(tmp_path), selector, budget=1)
+    assert "NCCL_IB_GID_INDEX" not in attempts.exports.variables
+
+    attempts.after(REFUSED)
+
+    assert attempts.exports.variables["NCCL_IB_GID_INDEX"] == "5"
+
+
 def gid_run(sysfs, script, *options):
     three = {3 + 2 * at: (f"10.{at}.0.1", V2, "eth1") for at in range(3)}
     write_port(sysfs, "mlx5_0", three | {1: (LINK_LOCAL, V2, "eth1")})

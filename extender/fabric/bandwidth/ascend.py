@@ -154,10 +154,14 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
     rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
     phases = []
     try:
-        header = [name.lower() for name in next(rows)]
+        # A title may come first.
+        lowered = ([name.lower() for name in row] for row in rows)
+        header = next((row for row in lowered if "not overlapped" in "".join(row)), [])
         if missing := [name for name in _PHASE_COLUMNS if name not in header]:
             raise BadInput(f"it has no comma-separated column {missing[0]!r}")
         for row in rows:
+            if not any(cell[:1].isdecimal() for cell in row):
+                continue
             if len(row) < len(header):
                 raise BadInput(f"the row is cut off after {len(row)} of {len(header)} columns")
             cells = dict(zip(header, row, strict=False))

@@ -27,7 +27,7 @@ _BULK = re.compile(r"(^|/)(PROF_[^/]*|FRAMEWORK|trace_view\.json)(/|$)")
 _JSON_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|\Z)')
 _ASCEND_KEY = re.compile(r"step\d*|p2p|\(\d[\d, ]*\)")
 _ASCEND_LEAF = re.compile(rb'"(?:(Transport Type)|Communication (?:Time|Bandwidth) Info)"')
-_STEP_TIMES = re.compile(rb"\s*[^\r\n]{0,200}Communication\(Not Overlapped\)", re.IGNORECASE)
+_STEP_TIMES = re.compile(rb"(?is).{0,2000}?Communication\(Not Overlapped\)")
 _RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,7})", re.IGNORECASE)
 
 
@@ -181,12 +181,15 @@ class _Reader:
 
     def finish(self) -> Profile:
         profile = self.profile
-        if all(kind == NOT_RECOGNISED for _, kind in profile.sources):
-            names = ", ".join(name for name, _ in profile.sources[:3]) or "no file was found"
+        unread = [name for name, kind in profile.sources if kind == NOT_RECOGNISED]
+        names = ", ".join(unread[:3]) + ", ..." * (len(unread) > 3)
+        if len(unread) == len(profile.sources):
             raise BadInput(
-                f"nothing to analyse ({names}): give Ascend profiler output, a PyTorch trace, or "
-                "the log of nccl-tests or hccl_test, as UTF-8 text or gzipped"
+                f"nothing to analyse ({names or 'no file was found'}): give Ascend profiler "
+                "output, a PyTorch trace, or the log of nccl-tests or hccl_test, in UTF-8"
             )
+        if unread:
+            profile.notes.append(f"left out, as empty or in no format that we know: {names}")
         folders = [each for each in self._folders.values() if each.operations or each.phases]
         for folder, rank in self._with_ranks(folders + self._traces):
             profile.add_steps(folder.name, rank, folder.operations)

@@ -8,7 +8,7 @@ from extender.fabric.bandwidth.log_lines import figure, log_lines, without_prefi
 from extender.fabric.bandwidth.profile import Packets, Profile, Run
 
 SIGNATURE = re.compile(
-    rb"algbw[ \t]+busbw|nThread \d+ nGpus|nccl-tests version|Test (?:NCCL|CUDA) failure"
+    rb"algbw\W+busbw|nThread \d+ nGpus|nccl-tests version|Test (?:NCCL|CUDA) failure"
 )
 
 _START = re.compile(r"nccl-tests version|Collective test starting: *(\w+)|nThread \d+ nGpus")
