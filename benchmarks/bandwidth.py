@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
@@ -22,6 +23,8 @@ SMALL_MB, LARGE_MB, UPLOAD_MB = 20, 200, 60
 ROUNDS = 3
 NODES = 1000
 FILTERS_APART_SECONDS = 0.005
+# The control: what sharing the machine with any worker costs.
+_BUSY = "import os, time; os.nice(10)\nwhile time.process_time() < 2: pass"
 _UPLOAD = """
 import sys, urllib.request
 from extender.v1.bandwidth_pb2 import AnalyzeBandwidthRequest
@@ -158,20 +161,34 @@ async def filter_during_upload(folder: Path) -> None:
                 raise RuntimeError("the upload failed")
             return times_ms
 
-        quiet, loaded = [], []
+        quiet, beside, loaded = [], [], []
         for _ in range(ROUNDS):
             with subprocess.Popen(["sleep", "2"]) as nothing:
                 quiet += filters_while(nothing)
+            with subprocess.Popen([sys.executable, "-c", _BUSY]) as busy:
+                beside += filters_while(busy)
             argv = [sys.executable, "-c", _UPLOAD, sandbox.extender.api_url, str(path)]
             with subprocess.Popen(argv, stdout=subprocess.PIPE) as upload:
                 upload.stdout.readline()
                 loaded += filters_while(upload)
         client.close()
+        worker_mb = _largest_child_mb(sandbox.extender.process.pid)
     print(f"Filter on {NODES} nodes, while {UPLOAD_MB} MB are uploaded and analysed")
-    for name, times in (("quiet", quiet), ("upload", loaded)):
+    for name, times in (("quiet", quiet), ("beside a busy process", beside), ("upload", loaded)):
         p99 = quantiles(times, n=100)[98]
         print(f"  {name}: median {median(times):.2f} ms, p99 {p99:.2f}, worst {max(times):.2f}")
     print(f"  median, upload over quiet: {at_most(median(loaded) / median(quiet), 1.25)}")
+    print(f"  median, upload over the busy process: {median(loaded) / median(beside):.2f}")
+    print(f"  the worker's peak over the file: {at_most(worker_mb / UPLOAD_MB, 3)}")
+
+
+def _largest_child_mb(pid: int) -> float:
+    peaks_kib = []
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"PPid:\t{pid}\n" in (status := path.read_text()):
+                peaks_kib.append(int(status.partition("VmHWM:")[2].split()[0]))
+    return max(peaks_kib) * 1024 / 1e6
 
 
 if __name__ == "__main__":

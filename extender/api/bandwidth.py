@@ -29,10 +29,12 @@ MAX_LINKS = 256
 def analyze_bandwidth(request: wire.AnalyzeBandwidthRequest) -> wire.AnalyzeBandwidthResponse:
     if len(request.files) > MAX_FILES:
         raise BadInput(f"{len(request.files)} files were sent; the limit is {MAX_FILES}")
-    files = ((file.name, file.content) for file in request.files)
-    chosen = request.selection
+    files = [(file.name, file.content) for file in request.files]
+    chosen, chip = request.selection, request.chip
     selection = Selection(chosen.step, chosen.rank, chosen.operator, chosen.group, chosen.stage)
-    return describe(read_profile(files, MAX_UNPACKED_BYTES), selection, request.chip)
+    # Reading `content` copied it, so the request's own copy can go.
+    del request, chosen
+    return describe(read_profile(files, MAX_UNPACKED_BYTES), selection, chip)
 
 
 def describe(profile: Profile, selection: Selection, chip: str) -> wire.AnalyzeBandwidthResponse:

@@ -80,7 +80,7 @@ class ApiServer:
         with self._observed(method):
             method.check_size(sum(map(len, chunks)))
             if method.kind is Kind.JOB:
-                return await self.run(_answer_job, method, chunks, form)
+                return await self.run(_answer_job, method, list(chunks), form)
             if method.kind is Kind.READ:
                 return await self.read(_answer_read, method, chunks, form)
             return await self._call_live(method, chunks, form)
@@ -160,8 +160,10 @@ def _faults_logged(method: Method) -> Iterator[None]:
 # The rest runs in a worker.
 
 
-def _answer_job(method: Method, chunks: Sequence[bytes], form: Format) -> Body:
-    return wire.encode(method.handler(wire.decode(method.request_type, chunks, form)), form)
+def _answer_job(method: Method, chunks: list[bytes], form: Format) -> Body:
+    # An upload is large, so each copy of it is let go of once the next exists.
+    chunks[:] = [b"".join(chunks)]
+    return wire.encode(method.handler(wire.decode(method.request_type, [chunks.pop()], form)), form)
 
 
 def _answer_read(replica: Replica, method: Method, chunks: Sequence[bytes], form: Format) -> Body:
