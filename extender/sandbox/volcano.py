@@ -37,7 +37,7 @@ async def define_kinds(sandbox: Sandbox) -> None:
         return found if all(map(_is_established, found)) else None
 
     await sandbox.create(*(_definition(*kind) for kind in _KINDS))
-    await eventually(served, "Volcano's kinds to be served")
+    _: list[Manifest] = await eventually(served, "Volcano's kinds to be served")
 
 
 def _is_established(definition: Manifest) -> bool:
@@ -118,7 +118,7 @@ class Volcano:
             queues = await self._sandbox.items(_QUEUES, fieldSelector="metadata.name=default")
             return [queue for queue in queues if queue.get("status", {}).get("state") == "Open"]
 
-        await eventually(opened, "Volcano's default queue to open")
+        _: list[Manifest] = await eventually(opened, "Volcano's default queue to open")
 
     async def _start(self, program: str, *flags: str) -> Process:
         plane = self._sandbox.control_plane
@@ -159,7 +159,7 @@ def volcano_job(
             "queue": "default",
             "minAvailable": size,
             "maxRetry": 3,
-            "priorityClassName": priority_class,
+            **({"priorityClassName": priority_class} if priority_class else {}),
             "tasks": [{**task, "template": {"metadata": metadata, "spec": template["spec"]}}],
         },
     }

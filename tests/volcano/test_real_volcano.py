@@ -202,7 +202,14 @@ async def test_f22_preemption_evicts_nothing_on_a_node_that_we_refuse(cluster, r
     await cluster.create(volcano_job("victim", 1, WHOLE, nodeSelector={"size": "large"}))
     names = ["victim-worker-0", *(f"spare-worker-{at}" for at in range(3))]
     victim, *spared = [await cluster.running(name) for name in names]
-    urgent = volcano_job("urgent", 1, WHOLE, "high", training=TOO_BIG)
+    # Left to itself, Volcano would start with the small nodes.
+    small = {"matchExpressions": [{"key": "size", "operator": "In", "values": ["small"]}]}
+    wish = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": small}]
+    }
+    urgent = volcano_job(
+        "urgent", 1, WHOLE, "high", training=TOO_BIG, affinity={"nodeAffinity": wish}
+    )
     # A full queue admits no job, so leave it devices that are of no use to this one.
     objects += await add(cluster, a10("idle"))
     objects += [victim, *spared, *await cluster.create(urgent)]
