@@ -46,7 +46,7 @@ TARGET = 1.25
 TIMEOUT = "500ms"
 # A short period keeps the wait for the next cycle out of the figure.
 FLAGS = ("--percentage-nodes-to-find=100", "--schedule-period=100ms")
-LONGEST_RUN_SECONDS = 900
+LONGEST_RUN_SECONDS = 1200
 
 
 @dataclass(frozen=True)
