@@ -72,11 +72,14 @@ def replay(nodes: Sequence[TraceNode], pods: Sequence[TracePod], seed: int) -> P
     return placements
 
 
-async def replay_live(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> Placements:
+async def replay_live(
+    nodes: Sequence[TraceNode], pods: Sequence[TracePod], shortlist: int
+) -> Placements:
     """Through the real kube-scheduler, the service and the stand-in plugins."""
     async with open_sandbox() as sandbox, watch_outcomes(sandbox.api) as outcomes:
         await sandbox.create(*(each.manifest(f"n{at}") for at, each in enumerate(nodes)))
-        await sandbox.start_scheduling()
+        await sandbox.extender.start("--shortlist", str(shortlist))
+        await sandbox.start_scheduler()
         in_flight = asyncio.Semaphore(IN_FLIGHT)
 
         async def see_through(name: str) -> None:
@@ -128,13 +131,17 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--seed", type=click.IntRange(0), default=1)
 @click.option("--runs", type=click.IntRange(1), default=1, help="Average seeds from --seed on.")
 @click.option("--live", is_flag=True, help="Replay through the real kube-scheduler.")
-def main(node_list: Path, pod_list: Path, seed: int, runs: int, live: bool) -> None:
+@click.option("--shortlist", type=click.IntRange(0), default=1, help="The service's, with --live.")
+def main(node_list: Path, pod_list: Path, seed: int, runs: int, live: bool, shortlist: int) -> None:
     shares = []
     try:
         nodes, pods = trace.read_nodes(node_list), trace.read_pods(pod_list)
         for each in range(seed, seed + runs):
             order = trace.arrivals(nodes, pods, each)
-            placed = asyncio.run(replay_live(nodes, order)) if live else replay(nodes, order, each)
+            if live:
+                placed = asyncio.run(replay_live(nodes, order, shortlist))
+            else:
+                placed = replay(nodes, order, each)
             shares.append(allocated_percent(nodes, order, placed))
             click.echo(f"seed {each}: {len(placed):,} of {len(order):,} pods, {shares[-1]:.2f}%")
     except BadInput as error:

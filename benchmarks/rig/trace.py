@@ -122,7 +122,7 @@ class _Row(NamedTuple):
     def _number(self, column: str) -> int:
         if column not in self.cells:
             found = ", ".join(self.cells)
-            raise BadInput(f"{self.where}: no column {column} among the commas of {found!r:.200}")
+            raise BadInput(f"{self.where}: no column {column} among the headings {found!r:.200}")
         text, most = self.cells[column], _MOST[column]
         # Data frames write 8 as 8.0.
         digits = text.removesuffix(".0")
@@ -132,7 +132,9 @@ class _Row(NamedTuple):
 
 
 def _rows(path: Path) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(read_text(path, max_bytes=_MAX_FILE_BYTES), newline=""))
+    text = read_text(path, max_bytes=_MAX_FILE_BYTES)
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     header: list[str] = []
     try:
         for line in reader:

@@ -179,7 +179,7 @@ class Mix:
         # The imagined sets fade on every type alike, or one that nobody wants would seem precious.
         self.leftovers[number] = _leftovers(sets / total + _PRIOR_SETS / seen)
         users = np.count_nonzero(sizes) / seen
-        rivalry = users * (devices @ self._rivalry) / total
+        rivalry = float(users * (devices @ self._rivalry) / total)
         self.scarcity[number] = _SCARCITY_WEIGHT * min(rivalry, _MOST_RIVALRY)
 
     def _study_host(self, amount: int, number: int) -> None:

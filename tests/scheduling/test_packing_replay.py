@@ -24,7 +24,12 @@ def run(folder, pods, nodes=NODES):
 
 @pytest.mark.parametrize(
     "pods",
-    [PODS, "\ufeff" + PODS.upper().replace("\n", "\r\n\r\n"), PODS.replace(",300", ", 300.0,")],
+    [
+        PODS,
+        "\ufeff" + PODS.upper().replace("\n", "\r\n\r\n"),
+        PODS.replace(",300", ", 300.0,"),
+        PODS.replace(",", ";"),
+    ],
 )
 def test_the_allocated_share_is_printed_last(tmp_path, pods):
     assert run(tmp_path, pods).output.splitlines()[-1] == "allocated 90.00%"
@@ -40,7 +45,7 @@ def test_a_model_is_matched_whole(tmp_path):
     ("pods", "why"),
     [
         (PODS.replace("300", "0.3"), "line 2: gpu_milli is '0.3'"),
-        (PODS.replace(",", ";"), "no column cpu_milli"),
+        (PODS.replace("cpu_milli", "cpu"), "no column cpu_milli"),
         (PODS.replace("1024", "1,024"), "6 cells under 5 headings"),
         (FIVE_COLUMNS + "p,1000,1024,0,0\n", "no pod that asks for a GPU"),
     ],
