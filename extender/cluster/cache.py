@@ -140,6 +140,7 @@ class Cache:
         """Undo `assume`, once the pod is known not to be bound. Safe to repeat."""
         if self._end_assumption(uid):
             self._set_tenant(uid, None)
+            self._set_pending(uid, self.pending.get(uid))
 
     @contextmanager
     def without(self, uids: Iterable[str]) -> Iterator[None]:

@@ -71,9 +71,6 @@ class Ledger:
     def renew(self, owner: str, seconds: float) -> None:
         self._expiries[owner] = self._clock() + seconds
 
-    def seconds_left(self, owner: str) -> float:
-        return max(self._expiries.get(owner, -math.inf) - self._clock(), 0.0)
-
     def redeem(self, owner: str, place: int) -> None:
         """Hand a place to the pod that it was for, which frees nothing for others."""
         claim, releases = self._claims[owner], self.releases
@@ -126,4 +123,14 @@ def _book(claim: Claim, places: Array, sign: int) -> None:
         if len(entries) == 1:
             layer[..., booking.rows[entries[0]]] += sign * booking.amounts[..., entries[0]]
         else:
-            np.add.at(layer.T, booking.rows[entries], sign * booking.amounts[..., entries].T)
+            add_to_rows(layer, booking.rows[entries], sign * booking.amounts.take(entries, axis=-1))
+
+
+def add_to_rows(columns: Array, rows: Array, amounts: Array) -> None:
+    """`columns[..., rows] += amounts`, where a row may come more than once."""
+    count = columns.shape[-1]
+    for column, added in zip(
+        columns.reshape(-1, count), amounts.reshape(columns.size // count, -1), strict=True
+    ):
+        if added.any():
+            np.add.at(column, rows, added)

@@ -143,6 +143,10 @@ class HostSet(NamedTuple):
     def union(cls, sets: Iterable["HostSet"]) -> "HostSet":
         return cls(reduce(int.__or__, (each.bits for each in sets), 0))
 
+    def __contains__(self, row: object) -> bool:
+        """Never true of row 0, which is no node."""
+        return isinstance(row, int) and row > 0 and bool(self.bits >> row & 1)
+
     def within(self, other: "HostSet") -> bool:
         return not self.bits & ~other.bits
 

@@ -63,7 +63,9 @@ class Owners:
         member = membership(pod)
         if member is None or member.kind not in _OBJECTS:
             return member
-        if member.pods and (member.rank != UNKNOWN_RANK or member.index == UNKNOWN_RANK):
+        complete = member.pods and (member.rank != UNKNOWN_RANK or member.index == UNKNOWN_RANK)
+        # A master may come before its workers, and only their template says what they need.
+        if complete and member.role != "master":
             return member
         roles = await self._roles(member, KEEP_SECONDS)
         if _is_beyond(member, roles):

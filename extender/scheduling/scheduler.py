@@ -135,6 +135,8 @@ class Scheduler:
             assumed = self._seat(request, node)
         if isinstance(assumed, Assumed):
             cache.assume(assumed.pod)
+        elif request.member:
+            self.holds.take_back(request.member.key, uid)
         return assumed
 
     def tick(self) -> None:
@@ -185,16 +187,18 @@ class Scheduler:
         return max(findings, key=lambda finding: finding.usable_bytes, default=None)
 
     def _judge(self, request: Request, hosts: Array) -> Verdicts:
-        if request.is_planned:
+        if self.holds.covers(request):
             return self.holds.judge(request, hosts)
+        # This may hold room for the workers, which the helper must then leave alone.
+        reason = self.holds.obstacle(request) if request.is_helper else None
         verdicts = judge(self.cache, request, hosts)
-        if request.is_helper and (reason := self.holds.obstacle(request)):
+        if reason:
             verdicts.refuse(slice(None), reason)
         return verdicts
 
     def _fits_now(self, refused: Refused) -> bool:
         request = refused.request
-        if request.is_planned:
+        if self.holds.covers(request):
             return self.holds.obstacle(request) is None
         return bool((self._judge(request, refused.hosts(self.cache.hosts)).codes == 0).any())
 

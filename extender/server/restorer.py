@@ -40,7 +40,7 @@ class Restorer:
 
     async def _restore(self, job: str) -> None:
         try:
-            pod = self._scheduler.holds.waiting_pod(job) or await self._recent_pod(job)
+            pod = self._scheduler.holds.roll.waiting_pod(job) or await self._recent_pod(job)
             request = pod and self._scheduler.request(pod, await self._owners.member(pod))
         except (BadInput, CallFailed):
             return

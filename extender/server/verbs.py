@@ -204,7 +204,11 @@ class Verbs:
             for node, victims in (preemption.node_name_to_victims or {}).items()
         }
         uids = {node: [pod.uid for pod in each.pods or ()] for node, each in candidates.items()}
-        kept = self._scheduler.preempt(preemption.pod, uids, member)
+        # Victims that break a disruption budget are considered only if the others will not do.
+        harmless = {node: uids[node] for node, each in candidates.items() if not each.violations}
+        kept = self._scheduler.preempt(preemption.pod, harmless, member)
+        if not kept and len(harmless) < len(uids):
+            kept = self._scheduler.preempt(preemption.pod, uids, member)
         return msgspec.json.encode(
             {"NodeNameToMetaVictims": {node: candidates[node] for node in kept}}
         )

@@ -26,6 +26,7 @@ class Role(Record):
     name: str
     pods: int
     first_index: int = 0
+    template: bytes = b""  # its pod, as JSON
 
 
 class Membership(Record, cache_hash=True):

@@ -107,7 +107,10 @@ def device_roles(templates: Sequence[Template]) -> tuple[Role, ...]:
     holders = [each for each in templates if each.holds_devices and each.pods > 0]
     if not all(each.together for each in holders) or sum(each.pods for each in holders) > MAX_PODS:
         return ()
-    return tuple(Role(each.role, each.pods, each.first_index) for each in holders)
+    return tuple(
+        Role(each.role, each.pods, each.first_index, msgspec.json.encode(each.pod))
+        for each in holders
+    )
 
 
 def _of_job(job: _JobSpec, role: str = "", jobs: int = 1, mode: str = "NonIndexed") -> Template:

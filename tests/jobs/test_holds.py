@@ -3,53 +3,10 @@ import random
 import pytest
 
 from extender.sandbox.nodes import hami_nvidia_node, stock_amd_node, stock_nvidia_node
-from extender.sandbox.pods import indexed_job, job_pods, pod
-from tests.offline import GPU, GPU_MEMORY, LLAMA_8B, Offline, as_pod
-
-KEEP_WITHIN = "xpu-extender.io/keep-within"
-A100 = {"model": "NVIDIA A100-SXM4-80GB", "memory_mib": 81920}
-
-
-def racks(build=stock_nvidia_node, **sizes):
-    return [build(f"{rack}-{at}", rack=rack) for rack, size in sizes.items() for at in range(size)]
-
-
-def job(name, size, limits=None, **options):
-    limits = limits or {GPU: 8}
-    spec = {**LLAMA_8B, "seqLen": 2048, "parallelism": {"dp": size * limits[GPU]}}
-    return job_pods(indexed_job(name, size, limits, **{"training": spec, **options}))
-
-
-def pytorch_job(workers, master_limits, worker_limits, **master_options):
-    spec = {**LLAMA_8B, "seqLen": 2048, "parallelism": {"dp": (workers + 1) * worker_limits[GPU]}}
-
-    def member(role, index, limits, **options):
-        labels = {
-            "training.kubeflow.org/job-name": "j",
-            "training.kubeflow.org/replica-type": role,
-            "training.kubeflow.org/replica-index": str(index),
-        }
-        made = pod(f"{role}-{index}", limits, training=spec, labels=labels, **options)
-        rank = index + (role == "worker")
-        made["spec"]["containers"][0]["env"] = [{"name": "RANK", "value": str(rank)}]
-        return made
-
-    master = member("master", 0, master_limits, **master_options)
-    return [master, *(member("worker", index, worker_limits) for index in range(workers))]
-
-
-def run(cluster, pods):
-    """Schedule the pods in turn, and give each one's node."""
-    nodes = {}
-    for each in pods:
-        (node,) = cluster.passing(each)
-        cluster.bind(each, node)
-        nodes[each["metadata"]["name"]] = node
-    return nodes
-
-
-def why(cluster, asking, node):
-    return cluster.verdicts(asking)[node].text
+from extender.sandbox.pods import pod
+from extender.scheduling.request import SLICE_ANNOTATION as SLICE
+from tests.jobs.gangs import A100, KEEP_WITHIN, job, mpi_job, pytorch_job, racks, run, why
+from tests.offline import GPU, GPU_MEMORY, Offline, as_pod
 
 
 def test_f19_of_two_gangs_one_gets_everything_and_the_other_holds_nothing():
@@ -261,15 +218,7 @@ def test_a_master_tied_to_one_node_does_not_confine_its_workers():
 
 @pytest.mark.parametrize("nodes", [2, 3])
 def test_a_launcher_waits_until_its_workers_fit(nodes):
-    def member(role, index, limits, **options):
-        labels = {"training.kubeflow.org/job-name": "j", "training.kubeflow.org/job-role": role}
-        if role == "worker":
-            labels["training.kubeflow.org/replica-index"] = str(index)
-        return pod(f"{role}-{index}", limits, labels=labels, **options)
-
-    spec = {**LLAMA_8B, "parallelism": {"dp": 24}}
-    workers = [member("worker", index, {GPU: 8}, training=spec) for index in range(3)]
-    launcher = member("launcher", 0, {"cpu": 1})
+    launcher, *workers = mpi_job(3)
     cluster = Offline(*racks(a=nodes), launcher, *workers)
 
     assert len(cluster.passing(launcher)) == (3 if nodes == 3 else 0)
@@ -296,17 +245,6 @@ def test_pods_that_each_preempted_for_a_node_are_planned_onto_them():
 
     assert [cluster.passing(pods[0], ["a-1"]) for _ in range(2)] == [[], ["a-1"]]
     assert cluster.passing(pods[1], ["a-0"]) == ["a-0"]
-
-
-@pytest.mark.parametrize(("size", "offered"), [(3, ["a-0", "a-1"]), (4, [])])
-def test_victims_are_offered_only_if_the_whole_job_would_then_fit(size, offered):
-    low = [pod(f"low-{at}", {GPU: 8}, node=f"a-{at}") for at in range(3)]
-    cluster = Offline(*racks(a=4), *low)
-    victims = {each["spec"]["nodeName"]: [each["metadata"]["uid"]] for each in low[:2]}
-
-    kept = cluster.scheduler.preempt(as_pod(job("j", size, priority=10)[0]), victims)
-
-    assert (kept, len(cluster.cache.ledger)) == (offered, 0)
 
 
 def test_pods_that_repel_each_other_get_a_node_each():
@@ -339,32 +277,39 @@ def test_a_job_that_says_nothing_of_itself_is_not_a_gang():
     assert Offline(*racks(a=2)).passing(sweep[0]) == ["a-0", "a-1"]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_a_plan_is_found_whenever_one_exists(seed):
-    chance = random.Random(seed)
-    workers, devices = chance.randint(1, 5), chance.choice([4, 8])
-    master_cpu, worker_cpu = chance.choice([10, 50, 90]), chance.choice([10, 30, 60])
-    shapes = [
-        (chance.choice([4, 8]), chance.choice([32, 64, 128])) for _ in range(chance.randint(2, 6))
-    ]
-    pods = pytorch_job(
-        workers, {GPU: devices, "cpu": master_cpu}, {GPU: devices, "cpu": worker_cpu}
-    )
-    nodes = [
-        stock_nvidia_node(f"n{at}", devices=count, cpu=cpu, rack=str(at % 2))
-        for at, (count, cpu) in enumerate(shapes)
-    ]
+def test_stages_that_compete_for_the_same_nodes_are_not_counted_twice():
+    spec = {"model": "llama-3.1-70b", "seqLen": 8192, "parallelism": {"tp": 8, "pp": 4, "dp": 3}}
+    pods = job("j", 12, training={**spec, "recompute": "full"}, annotations={SLICE: "auto"})
 
-    def room(count, cpu):
-        return min(count // devices, cpu // worker_cpu)
+    assert why(Offline(*racks(hami_nvidia_node, a=5)), pods[0], "a-0").endswith("5 fit on H100")
 
-    total = sum(room(*shape) for shape in shapes)
-    exists = any(
-        total - room(count, cpu) + room(count - devices, cpu - master_cpu) >= workers
-        for count, cpu in shapes
-        if count >= devices and cpu >= master_cpu
-    )
-    cluster = Offline(*nodes, *pods)
-    chance.shuffle(pods)
 
-    assert len(run(cluster, pods)) == len(pods) if exists else cluster.passing(pods[0]) == []
+def test_workers_with_no_spec_of_their_own_get_the_places_that_their_master_held():
+    master, *workers = pytorch_job(2, {GPU: 8}, {GPU: 8})
+    for each in workers:
+        each["metadata"]["annotations"] = {}
+
+    placed = run(Offline(*racks(a=2, b=3), master, *workers), [master, *workers])
+
+    assert sorted(placed.values()) == ["b-0", "b-1", "b-2"]
+
+
+def test_a_job_refused_for_nodes_that_we_had_not_seen_is_woken_once_we_do():
+    pods = job("j", 2)
+    cluster = Offline(*pods)
+    assert cluster.passing(pods[0], ["a-0", "a-1"]) == []
+
+    cluster.put(*racks(a=2))
+
+    assert cluster.woken() == ["j-0"]
+
+
+def test_a_pod_that_waits_minutes_for_its_volumes_keeps_its_place():
+    pods = job("j", 2)
+    cluster = Offline(*racks(a=2), *pods, scheduling={"holdSeconds": 600})
+    (taken,) = cluster.passing(pods[0])
+    (other,) = {"a-0", "a-1"} - {taken}
+
+    cluster.wait(120)
+
+    assert cluster.passing(pods[1], [other]) == [other]

@@ -6,6 +6,7 @@ the topology. The quickest is then refined.
 
 from collections.abc import Iterator
 from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,13 +15,13 @@ from extender.scheduling.jobs.graph import Costs
 from extender.scheduling.jobs.orders import orders
 from extender.scheduling.jobs.refine import MOST_PODS, refine
 from extender.scheduling.jobs.sites import DOMAIN, RACK, distances
-from extender.scheduling.jobs.tree import Tree
+from extender.scheduling.jobs.tree import Cut, Tree
 
 # In a placement: a pod that this call must place, and one that it must leave out.
 OPEN, ABSENT = -1, -2
 
-# An earlier, simpler placement stands unless a later one is this much quicker.
-_CLEARLY = 1 - 1e-6
+# A placement this close to the quickest counts as its equal, if it is no slower than best fit.
+_AS_GOOD = 1.01
 # With this few places, the search can afford to see them all, and to start more than once.
 _FEW_PLACES = 48
 _STARTS = 3
@@ -43,50 +44,76 @@ def arrange(
         hints = [*([] if previous is None else [previous]), *built, fixed]
         built = [_mended(costs, sites, room, fixed, movable, hint) for hint in hints]
 
-    def seconds(placement: Array) -> float:
-        return costs.seconds(sites.take(placement, axis=1))
+    def timed(placement: Array) -> tuple[float, Array]:
+        return float(f"{costs.seconds(sites.take(placement, axis=1)):.6e}"), placement
 
-    starts = sorted(
-        ((seconds(each), each) for each in {each.tobytes(): each for each in built}.values()),
-        key=lambda pair: float(f"{pair[0]:.6e}"),
-    )
-    lowest, best = starts[0]
-    in_one_domain = not distances(sites[:, best], sites[:, best[:1]]).max() > DOMAIN
+    options = [timed(each) for each in {each.tobytes(): each for each in built}.values()]
+    starts = [each for _, each in sorted(options, key=itemgetter(0))]
+    in_one_domain = not distances(sites[:, starts[0]], sites[:, starts[0][:1]]).max() > DOMAIN
     if len(movable) <= MOST_PODS and not in_one_domain:
         few = np.minimum(room, len(movable)).sum() <= _FEW_PLACES
-        for _, start in starts[: _STARTS if few else 1]:
+        for start in starts[: _STARTS if few else 1]:
             spare = _spare(sites, room, start, movable, everywhere=few)
-            refined = refine(costs, sites, start, movable, spare)
-            if (found := seconds(refined)) < lowest * _CLEARLY:
-                lowest, best = found, refined
-    return np.where(given == ABSENT, ABSENT, best)
+            options.append(timed(refine(costs, sites, start, movable, spare)))
+    limit = min(options[0][0], min(seconds for seconds, _ in options) * _AS_GOOD)
+    good = [option for option in options if option[0] <= limit]
+    if good[0] is not options[0] or previous is None:
+        good.sort(key=lambda option: (-_left_whole(sites, room, option[1][movable]), option[0]))
+    return np.where(given == ABSENT, ABSENT, good[0][1])
+
+
+def _left_whole(sites: Array, room: Array, taken: Array) -> int:
+    """The pairs of free places that would still share a domain or a rack, less a constant."""
+    left = 0
+    for scope in sites[DOMAIN : RACK + 1]:
+        if scope.max() > 0:
+            groups = np.maximum(scope, 0)
+            before = np.bincount(groups, room)
+            left += int(
+                ((before - np.bincount(groups.take(taken), None, len(before)))[1:] ** 2).sum()
+            )
+    return left
 
 
 def _built(costs: Costs, sites: Array, room: Array, given: Array) -> list[Array]:
     """Placements made as if no pod were placed yet. Best fit in rank order comes first."""
     nodes = np.flatnonzero(room)
     room, tree = room.take(nodes), Tree(sites.take(nodes, axis=1))
-    largest = [each.max() for each in tree.rooms(room)]
-    pods = int(np.count_nonzero(given != ABSENT))
-    fill = cache(lambda *cut: nodes.take(tree.fill(room, min(pods, largest[-1]), *cut)))
+    rooms = tree.rooms(room)
+    largest = [int(each.max()) for each in rooms]
+    # A pod that is left out keeps its turn if it can, so that the others' units stay whole.
+    present = (given != ABSENT) | (largest[-1] >= len(given))
+    pods = min(int(np.count_nonzero(present)), largest[-1])
+    ways = [(room, False)]
+    if len(given) <= MOST_PODS:
+        ways.append((room, True))
+    level = next(at for at, most in enumerate(largest) if most >= pods)
+    if level < len(rooms) - 1:
+        ways.append((room * (tree.group_of[level] == rooms[level].argmax()), False))
+    fill = cache(lambda way, cuts: tree.fill(ways[way][0], pods, cuts, ways[way][1]))
+    lines = [(np.arange(len(given)), tree.best_fit(room, pods))] + [
+        (order.pods, filled)
+        for way in range(len(ways))
+        for order in orders(costs)
+        for cuts in _cuts([unit for unit in order.units if pods % unit == 0], largest[:-1])
+        if (filled := fill(way, cuts)) is not None
+    ]
+    placements = np.zeros((len(lines), len(given)), np.intp)
+    for placement, (line, filled) in zip(placements, lines, strict=True):
+        placement[line[present.take(line)][:pods]] = nodes.take(filled)
+    return list(placements)
 
-    def cuts(units: tuple[int, ...]) -> Iterator[tuple[int, int]]:
-        yield 1, 0
-        for unit in units[:3]:
-            levels = [level for level, most in enumerate(largest[:-1]) if most >= unit]
-            yield from ((unit, level) for level in levels[:2])
 
-    # A job that no one group holds takes the largest groups anyway.
-    scopes = (False, True) if pods <= largest[max(len(largest) - 2, 0)] else (False,)
-    placements = []
-    for roomiest in scopes:
-        for order in orders(costs):
-            line = order.pods[given.take(order.pods) != ABSENT]
-            for unit, level in cuts(order.units):
-                filled = fill(unit, level, roomiest)
-                placements.append(np.zeros_like(given))
-                placements[-1][line[: len(filled)]] = filled
-    return placements
+def _cuts(units: list[int], largest: list[int]) -> Iterator[tuple[Cut, ...]]:
+    """Each unit at the lowest levels that nearly hold it, alone and above the unit before it."""
+    yield (Cut(1, 0),)
+    finer: tuple[Cut, ...] = ()
+    for unit in units[:3]:
+        levels = [level for level, most in enumerate(largest) if most > 1 and 2 * most >= unit]
+        for level in levels[:2]:
+            kept = tuple(cut for cut in finer if cut.level <= level and unit % cut.unit == 0)
+            yield (*kept, Cut(unit, level))
+        finer += tuple(Cut(unit, level) for level, most in enumerate(largest) if most >= unit)[:1]
 
 
 def _mended(

@@ -20,6 +20,8 @@ _SLOWDOWN_FROM_RACK = (1, 2, 4, 8)
 _TYPICAL = "h100-80gb"
 # A larger all-to-all is sampled.
 _MOST_PARTNERS = 16
+# Between pods, the tensor axis weighs at least this many times all the others together.
+_TENSOR_LEAD = 3
 
 
 class Links(NamedTuple):
@@ -123,7 +125,9 @@ class Costs:
 
     def seconds(self, sites: Array) -> float:
         """What a placement minimises: the part of a step that is not arithmetic."""
-        return self._seconds(self.spread(sites) @ self.byte_seconds)
+        byte_seconds = self.spread(sites) @ self.byte_seconds
+        extra = self._surcharges @ (byte_seconds - self.byte_seconds[0])
+        return self._seconds(byte_seconds) + float(extra)
 
     @cached_property
     def weights(self) -> Array:
@@ -132,7 +136,7 @@ class Costs:
         usual[[len(links.a) > 0 for links in self.graph.links]] = self.byte_seconds[2]
         nudges = np.diag(usual)
         slower = np.array([self._seconds(usual + nudge) for nudge in nudges])
-        return np.asarray((slower - self._seconds(usual)) / usual)
+        return np.asarray((slower - self._seconds(usual)) / usual + self._surcharges)
 
     @cached_property
     def edges(self) -> tuple[Array, Array, Array]:
@@ -144,6 +148,23 @@ class Costs:
             np.concatenate([each.b for each in links]),
             np.concatenate(weighted),
         )
+
+    @cached_property
+    def _surcharges(self) -> Array:
+        """Bytes added to a light tensor axis, so that it still comes first.
+
+        Its many small, blocking collectives suffer from latency, which bytes do not show.
+        """
+        surcharges = np.zeros(len(self.graph.links))
+        shares = [float(links.share.sum()) for links in self.graph.links]
+        between_pods = [
+            flow.bytes * share for flow, share in zip(self.graph.flows, shares, strict=False)
+        ]
+        for at, flow in enumerate(self.graph.flows):
+            if flow.axis is Axis.TP and shares[at]:
+                others = sum(between_pods) - between_pods[at]
+                surcharges[at] = max(_TENSOR_LEAD * others - between_pods[at], 0) / shares[at]
+        return surcharges
 
     def _seconds(self, byte_seconds: Array) -> float:
         step = self._step(byte_seconds)

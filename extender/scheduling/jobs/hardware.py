@@ -1,6 +1,6 @@
 """The sets of nodes that one job may draw on: one model of device, and one kind of network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from extender.cluster.cache import Cache
 from extender.cluster.tables import Array, Numbering
 from extender.hardware.catalogue import Accelerator, recognise
 from extender.scheduling.filter import rooms
-from extender.scheduling.jobs.needs import Needs
+from extender.scheduling.jobs.needs import Crew
 
 
 class Fleet(NamedTuple):
@@ -21,12 +21,12 @@ class Fleet(NamedTuple):
     """Of a tight fit, and of no fast fabric for a job that would use one."""
 
 
-def fleets(cache: Cache, needs: Needs, settled: Array) -> Iterator[Fleet]:
+def fleets(cache: Cache, crews: Sequence[Crew], settled: Array) -> Iterator[Fleet]:
     """`settled` has the rows where the job already is, which decide the matter."""
-    size, lead = cache.hosts.size, needs.lead
+    size = cache.hosts.size
     models: Numbering[tuple[str, Accelerator | None]] = Numbering()
     model, doubtful = np.zeros(size, np.intp), np.zeros(size, bool)
-    for crew in needs.crews:
+    for crew in crews:
         demand = max(crew.request.demands, key=lambda each: max(w.count for w in each.wants))
         for room in rooms(cache, crew.request, demand, None):
             numbers = [0]
@@ -41,10 +41,10 @@ def fleets(cache: Cache, needs: Needs, settled: Array) -> Iterator[Fleet]:
             for ask in room.asks:
                 doubtful[room.hosts] |= ask.doubtful.take(room.type).any(axis=0)
     model[0] = 0
-    no_fabric = ~cache.hosts.has_fabric[:size] & lead.needs_fabric
+    no_fabric = ~cache.hosts.has_fabric[:size] & any(each.request.needs_fabric for each in crews)
     kind = 2 * model + no_fabric
     taken = kind.take(settled[model.take(settled) > 0])
-    for each in np.unique(taken[:1] if len(taken) else kind[model > 0]).tolist():
+    for each in np.flatnonzero(np.bincount(taken[:1] if len(taken) else kind[model > 0])).tolist():
         nodes = kind == each
         name, known = models.values[each // 2 - 1]
         yield Fleet(name, known, nodes, each % 2 + int(doubtful[nodes].all()))

@@ -1,81 +1,112 @@
 """Plans jobs as their pods arrive, holds the places, and steers each pod to its own.
 
 A job is planned at its first pod, and again when a place is lost. Its holds end when every rank
-is bound, when its pods are gone, or when no rank has been bound for `holdSeconds`.
+is bound, when its pods are gone, or when its tenure runs out.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from extender.cluster.cache import Cache
-from extender.cluster.ledger import FACTS_ONLY, Claim
+from extender.cluster.ledger import FACTS_ONLY
 from extender.cluster.tables import Array, HostSet
-from extender.errors import BadInput
-from extender.objects.pod import Pod
 from extender.scheduling.filter import judge
 from extender.scheduling.jobs.booker import overtaken
-from extender.scheduling.jobs.job import Job, Siblings
+from extender.scheduling.jobs.job import Caller, Job
+from extender.scheduling.jobs.needs import Needs
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan, draft
+from extender.scheduling.jobs.roll import Roll, Siblings, stand_ins
 from extender.scheduling.jobs.sites import Sites
+from extender.scheduling.jobs.tenure import Tenure
 from extender.scheduling.reasons import Reason, Verdicts
-from extender.scheduling.request import Request, read_request
+from extender.scheduling.request import Request
 from extender.settings import Settings
-from extender.workloads.membership import Membership, membership
+from extender.workloads.membership import membership
 
 ELSEWHERE = Reason("planned_elsewhere", "the job's plan has this pod on another node", never=False)
 UNPLANNED = Reason("unplanned", "the job has no plan that uses this node", never=False)
 SURPLUS = Reason("surplus_pod", "the job already has as many pods as its spec describes")
 
+# Below any pod's priority: a resting job's plan steers its own pods, and refuses nobody else.
+_RESTING = -(2.0**40)
 # kube-scheduler's normal call follows its call about a nominated node at once.
 _SAME_ATTEMPT_SECONDS = 1.0
+
+
+@dataclass
+class Holder:
+    """A job that kube-scheduler is placing."""
+
+    job: Job
+    tenure: Tenure
+    binding: dict[str, int] = field(default_factory=dict)
+    """The ranks of the pods whose binds are under way, by uid."""
+    victims: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    """By host row, the pods that its places wait for the eviction of."""
+    hopeless: int | None = None
+    """A digest of the last victims that would not have been enough."""
+    verified: tuple[int, int] = (-1, -1)
+    """The cache's generation and the count of plans, when every place was last found sound."""
+    turned_away: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.job.member.key
 
 
 class Holds:
     def __init__(self, cache: Cache, settings: Settings) -> None:
         self.sites = Sites(cache, settings)
+        self.roll = Roll(cache, settings)
         self.on_plan: list[Callable[[Request, Plan], None]] = []
         """Told of each job's first plan."""
         self.restored = False
         """Whether the jobs that were partly bound when we took over have their holds back."""
+        self.plans = 0
+        """How many plans have been put in the ledger."""
         self._cache = cache
-        self._settings = settings
-        self._jobs: dict[str, Job] = {}
-        self._siblings: dict[str, dict[str, tuple[Pod, Membership]]] = {}
-        self._job_of: dict[str, str] = {}
+        self._hold_seconds = settings.scheduling.hold_seconds
+        self._holders: dict[str, Holder] = {}
         self._probe = ("", 0.0)
         cache.on_pending.append(self._pod_changed)
-        for uid in cache.pending:
-            self._pod_changed(uid)
+
+    def covers(self, request: Request) -> bool:
+        """Whether the pod goes where a plan says. Only one of a job's roles need ask for that."""
+        return request.is_planned or bool(
+            request.demands and request.member and request.member.key in self._holders
+        )
 
     def judge(self, request: Request, hosts: Array) -> Verdicts:
-        """Pass the pod's own node, if the whole job fits. For a request that `is_planned`."""
-        job = self._job(request)
-        verdicts = Verdicts.passing(len(hosts))
+        """Pass the pod's own node, if the whole job fits. For a request that it `covers`."""
+        holder = self.holder(request)
+        job, verdicts = holder.job, Verdicts.passing(len(hosts))
         rank = job.rank(request.uid, request.member)
         if rank is None:
             verdicts.refuse(slice(None), SURPLUS)
             return verdicts
-        offered = HostSet.of_rows(hosts, self._cache.hosts.size)
         probe = self._is_probe(request, hosts)
         if probe:
-            held = self._held(job)
-            why, own = UNPLANNED, 0 if held is None else int(held[rank])
+            held = self._held(holder)
         else:
+            offered = HostSet.of_rows(hosts, self._cache.hosts.size)
             job.promised_at[rank] = -np.inf
-            news = job.note(request, offered)
-            held = None if news else self._held(job)
-            if held is None or held[rank] not in hosts[hosts > 0] or job.unreachable(request, held):
-                if reason := self._plan(job, (request, rank, offered)):
+            held = None if job.note(request, offered) else self._held(holder)
+            if held is None or int(held[rank]) not in offered or job.unreachable(request, held):
+                if reason := self._plan(holder, (request, rank, offered)):
+                    holder.turned_away = True
                     verdicts = judge(self._cache, request, hosts, FACTS_ONLY)
                     verdicts.refuse(verdicts.codes == 0, reason)
                     return verdicts
-                held = self._claim(job).hosts
-            why, own = ELSEWHERE, int(held[rank])
-        passed = (hosts == own) & (hosts > 0)
-        verdicts.refuse(~passed, why)
-        if passed.any():
+                assert job.plan is not None
+                held = job.plan.claim.hosts
+        others = hosts != (-1 if held is None else held[rank] or -1)
+        verdicts.codes += others * np.int16(
+            verdicts.reasons.number(UNPLANNED if probe else ELSEWHERE)
+        )
+        if not others.all():
             job.promised_at[rank] = self._cache.clock()
         elif probe:
             self._probe = request.uid, self._cache.clock()
@@ -85,137 +116,169 @@ class Holds:
         """Why the pod's job cannot start now, planning it if need be. For launchers, and waking."""
         if request.member is None:
             return None
-        job = self._jobs.get(request.member.key) or self._job_from_siblings(request.member)
-        if job is None or job.started.all() or self._held(job) is not None:
+        holder = self._holders.get(request.member.key) or self._holder_of_others(request)
+        if holder is None or holder.job.started.all() or self._held(holder) is not None:
             return None
-        return self._plan(job, None)
+        reason = self._plan(holder)
+        holder.turned_away |= reason is not None
+        return reason
 
     def restore(self, request: Request) -> None:
         """Plan a partly bound job around its bound ranks, given any of its pods."""
-        job = self._job(request)
-        job.note(request, HostSet.of(offerable(self._cache, request.pod)))
-        self._plan(job, None)
+        self._plan(self._introduced(request))
 
-    def preview(
-        self, request: Request, gone: Iterable[str] = (), siblings: Siblings | None = None
-    ) -> Plan | Reason:
-        """The plan that the job has or would get, with some pods gone. Nothing is held.
+    def preview(self, request: Request, siblings: Siblings | None = None) -> Plan | Reason:
+        """The plan that the job has or would get. Nothing is held.
 
         `siblings` are the pods of a job that has not been submitted.
         """
         assert request.member is not None
-        known = self._jobs.get(request.member.key)
-        gone = list(gone)
-        if known and known.plan and not gone and self._held(known) is not None:
-            return known.plan
+        known = self._holders.get(request.member.key)
+        if known and known.job.plan and self._held(known) is not None:
+            return known.job.plan
         job = Job(self._cache, request, request.member)
         offered = HostSet.of(offerable(self._cache, request.pod))
         job.note(request, offered)
-        rank = job.rank(request.uid, request.member) or 0
-        with self._cache.without(gone):
-            needs = job.needs(
-                siblings or self._siblings_of(job), self._read, (request, rank, offered)
-            )
-            return draft(self._cache, needs, self._cache.ledger.get(job.member.key))
+        caller = request, job.rank(request.uid, request.member) or 0, offered
+        needs = job.needs(siblings or self.roll.of(job.member.key), self.roll.read, caller)
+        return draft(self._cache, needs, self._cache.ledger.get(job.member.key))
 
-    def sketch(self, job: Job, caller: tuple[Request, int, HostSet]) -> Plan | Reason:
+    def sketch(self, job: Job, caller: Caller) -> Plan | Reason:
         """A plan for a job that another scheduler will bind. Nothing is held or kept."""
-        return draft(self._cache, job.needs(self._siblings_of(job), self._read, caller))
+        return draft(self._cache, self.needs(job, caller))
+
+    def needs(self, job: Job, caller: Caller | None) -> Needs:
+        return job.needs(self.roll.of(job.member.key), self.roll.read, caller)
+
+    def holder(self, request: Request) -> Holder:
+        assert request.member is not None
+        key = request.member.key
+        holder = self._holders.get(key)
+        if holder is None or (request.is_planned and holder.job.pods != request.job_pods):
+            self._cache.ledger.drop(key)
+            tenure = holder.tenure if holder else Tenure(self._cache.clock, self._hold_seconds)
+            holder = self._holders[key] = Holder(Job(self._cache, request, request.member), tenure)
+        return holder
+
+    def hold(self, holder: Holder, needs: Needs, plan: Plan) -> None:
+        job, tenure = holder.job, holder.tenure
+        tenure.begin(len(needs.bound))
+        claim = replace(plan.claim, priority=_RESTING) if tenure.resting else plan.claim
+        self._cache.ledger.put(holder.key, claim, tenure.seconds_left)
+        self.plans += 1
+        if job.plan is None:
+            for listener in self.on_plan:
+                listener(needs.lead, plan)
+        job.plan, job.blocked, holder.victims = plan, None, {}
 
     def redeem(self, request: Request) -> None:
         """The pod is being bound: its place is its own to take, and its job is making progress."""
-        job = self._jobs.get(request.member.key) if request.member else None
-        if job and self._cache.ledger.get(job.member.key):
-            rank = job.rank(request.uid, request.member)
-            if rank is not None and not job.started[rank]:
-                job.started[rank] = True
-                self._cache.ledger.redeem(job.member.key, rank)
-                self._cache.ledger.renew(job.member.key, self._settings.scheduling.hold_seconds)
+        holder = self._holders.get(request.member.key) if request.member else None
+        if holder is None or not request.demands:
+            return
+        job, ledger = holder.job, self._cache.ledger
+        rank = job.rank(request.uid, request.member)
+        if rank is None or job.started[rank]:
+            return
+        job.started[rank], holder.binding[request.uid] = True, rank
+        holder.tenure.progress(int(np.count_nonzero(job.started)))
+        if ledger.get(holder.key):
+            ledger.redeem(holder.key, rank)
+            ledger.renew(holder.key, holder.tenure.seconds_left)
+        # With one pod fewer to place, a job that did not fit may.
+        self._cache.gains += job.blocked is not None
+
+    def take_back(self, job_key: str, uid: str) -> None:
+        """If the pod's bind has failed, hold a place for it again before anyone else is asked."""
+        holder = self._holders.get(job_key)
+        if holder and uid in holder.binding and not self._cache.tenant(uid):
+            job, rank = holder.job, holder.binding.pop(uid)
+            job.started[rank] = False
+            if job.plan is not None and self._cache.hosts.jammed[job.plan.placement[rank]]:
+                job.promised_at[rank] = -np.inf
+            self._plan(holder)
 
     def review(self) -> Iterator[None]:
         """Drop what is finished and mend what is broken. Yields after each job, for pausing."""
-        ledger = self._cache.ledger
-        for key, job in list(self._jobs.items()):
-            if self._jobs.get(key) is not job:
+        cache = self._cache
+        for key, holder in list(self._holders.items()):
+            if self._holders.get(key) is not holder:
                 continue
-            waiting, bound = key in self._siblings, len(self._cache.tenants_of(key))
+            job, waiting = holder.job, bool(self.roll.of(key))
+            bound = len(cache.tenants_of(key).keys() - cache.leaving - cache.assumed.keys())
             job.seen |= waiting or bound > 0
             if (job.seen and not waiting and not bound) or bound >= job.pods:
-                ledger.drop(key)
-            if not ledger.get(key):
-                if not waiting:
-                    del self._jobs[key]
-            elif self._held(job) is None or (waiting and bound < job.started.sum()):
-                self._plan(job, None)
+                cache.ledger.drop(key)
+                del self._holders[key]
+            elif not cache.ledger.get(key):
+                if not waiting and holder.tenure.over:
+                    del self._holders[key]
+            elif not holder.tenure.resting and (
+                self._held(holder) is None
+                or (waiting and bound + len(holder.binding) < job.started.sum())
+            ):
+                self._plan(holder)
             yield
 
     def clear(self) -> None:
         """Forget every plan: another replica decides from here on."""
-        self._jobs.clear()
+        self._holders.clear()
         self._cache.ledger.clear()
         self.restored = False
 
-    def waiting_pod(self, key: str) -> Pod | None:
-        """One of a job's unbound pods that asks for devices."""
-        by_role = {
-            member.role: (pod, member) for pod, member in self._siblings.get(key, {}).values()
-        }
-        requests = (self._read(pod, member) for pod, member in by_role.values())
-        return next((request.pod for request in requests if request and request.demands), None)
+    def _introduced(self, request: Request) -> Holder:
+        holder = self.holder(request)
+        holder.job.introduce(request)
+        return holder
 
-    def _job(self, request: Request) -> Job:
-        assert request.member is not None
-        job = self._jobs.get(request.member.key)
-        if job is None or job.pods != request.job_pods:
-            self._cache.ledger.drop(request.member.key)
-            job = self._jobs[request.member.key] = Job(self._cache, request, request.member)
-        return job
-
-    def _job_from_siblings(self, member: Membership) -> Job | None:
-        pod = self.waiting_pod(member.key)
-        theirs = membership(pod) if pod else None
-        request = self._read(pod, theirs.among(member.roles)) if pod and theirs else None
-        if request is None or not request.is_planned:
+    def _holder_of_others(self, helper: Request) -> Holder | None:
+        """A helper's job, known by a waiting worker or, for a launcher, by their template."""
+        member = helper.member
+        assert member is not None
+        pod = self.roll.waiting_pod(member.key)
+        if pod and (theirs := membership(pod)):
+            workers = [(pod, theirs.among(member.roles))]
+        elif member.role == "launcher" and not self._cache.tenants_of(member.key):
+            workers = list(stand_ins(helper.pod, member))
+        else:
             return None
-        job = self._job(request)
-        job.note(request, HostSet.of(offerable(self._cache, request.pod)))
-        return job
+        requests = (self.roll.read(*worker) for worker in workers)
+        request = next((each for each in requests if each and each.is_planned), None)
+        return request and self._introduced(request)
 
-    def _plan(self, job: Job, caller: tuple[Request, int, HostSet] | None) -> Reason | None:
-        cache, key = self._cache, job.member.key
+    def _plan(self, holder: Holder, caller: Caller | None = None) -> Reason | None:
+        cache, job = self._cache, holder.job
         if job.blocked and job.blocked[1] == cache.gains + cache.ledger.releases:
             return job.blocked[0]
-        needs = job.needs(self._siblings_of(job), self._read, caller)
+        needs = self.needs(job, caller)
         if not needs.crews:
             return None
-        plan = draft(cache, needs, cache.ledger.get(key))
+        plan = draft(cache, needs, cache.ledger.get(holder.key))
         if isinstance(plan, Reason):
-            # A job that has begun keeps what it has, as it cannot run anywhere else.
-            if not needs.bound:
-                cache.ledger.drop(key)
+            # A job that has begun, or has had pods evicted, keeps what it has.
+            if not needs.bound and not holder.victims:
+                cache.ledger.drop(holder.key)
+                holder.tenure.end()
             job.blocked = plan, cache.gains + cache.ledger.releases
             return plan
-        # Mending a plan is no progress, so it buys no time.
-        left = cache.ledger.seconds_left(key)
-        cache.ledger.put(key, plan.claim, left or self._settings.scheduling.hold_seconds)
-        cache.gains += 1  # for the job's own waiting pods
-        if job.plan is None:
-            for listener in self.on_plan:
-                listener(needs.lead, plan)
-        job.plan, job.blocked = plan, None
+        self.hold(holder, needs, plan)
+        holder.verified = cache.generation, self.plans
+        cache.gains += holder.turned_away  # which wakes its waiting pods
+        holder.turned_away = False
         return None
 
-    def _claim(self, job: Job) -> Claim:
-        claim = self._cache.ledger.get(job.member.key)
-        assert claim is not None, "a job that was just planned has a claim"
-        return claim
-
-    def _held(self, job: Job) -> Array | None:
+    def _held(self, holder: Holder) -> Array | None:
         """Each rank's held row, if every rank that has not started still has its place."""
-        claim = self._cache.ledger.get(job.member.key)
-        if claim is None or job.blocked or ((claim.hosts == 0) & ~job.started).any():
+        cache, job = self._cache, holder.job
+        claim = cache.ledger.get(holder.key)
+        if claim is None or job.blocked or not np.logical_or(claim.hosts, job.started).all():
             return None
-        return None if overtaken(self._cache, claim).any() else claim.hosts
+        generation, plans = holder.verified
+        changed = cache.hosts.rows(cache.changed_since(generation)) if plans == self.plans else None
+        if overtaken(cache, claim, changed).size:
+            return None
+        holder.verified = cache.generation, self.plans
+        return claim.hosts
 
     def _is_probe(self, request: Request, hosts: Array) -> bool:
         """Whether this is the call that offers only the nominated node, and not the one after it.
@@ -227,23 +290,11 @@ class Holds:
         nominated = self._cache.hosts.row_of[request.pod.status.nominated_node_name]
         return not follows and len(hosts) == 1 and 0 < nominated == hosts[0]
 
-    def _siblings_of(self, job: Job) -> dict[str, tuple[Pod, Membership]]:
-        return self._siblings.get(job.member.key, {})
-
-    def _read(self, pod: Pod, member: Membership) -> Request | None:
-        try:
-            return read_request(pod, self._cache.dialects, self._settings, member)
-        except BadInput:
-            return None
-
     def _pod_changed(self, uid: str) -> None:
-        if key := self._job_of.pop(uid, None):
-            del self._siblings[key][uid]
-            if not self._siblings[key]:
-                del self._siblings[key]
-            if job := self._jobs.get(key):
-                job.seen = True
-        pod = self._cache.pending.get(uid)
-        if pod and (member := membership(pod)):
-            self._job_of[uid] = member.key
-            self._siblings.setdefault(member.key, {})[uid] = pod, member
+        holder = self._holders.get(self.roll.update(uid) or "")
+        if holder is not None:
+            holder.job.seen = True
+            if uid in self._cache.pending:
+                self.take_back(holder.key, uid)
+            else:
+                holder.binding.pop(uid, None)

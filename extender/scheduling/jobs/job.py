@@ -1,6 +1,6 @@
 """What has been learnt of one job from its pods' filter calls."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -13,15 +13,17 @@ from extender.objects.pod import Pod
 from extender.scheduling.jobs.needs import Crew, Needs
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan
+from extender.scheduling.jobs.roll import Siblings, stand_ins
 from extender.scheduling.reasons import Reason
 from extender.scheduling.request import Request
 from extender.workloads.membership import Membership
 
-# After passing filter, a pod's bind may take this long to reach us.
-PROMISE_SECONDS = 5.0
+# Between our filter and our bind, kube-scheduler waits this long for a pod's volumes.
+PROMISE_SECONDS = 600.0
 
-Siblings = Mapping[str, tuple[Pod, Membership]]
-"""A job's unbound pods, by uid."""
+Caller = tuple[Request, int, HostSet]
+"""The pod being filtered, with its rank and its offer."""
+Reader = Callable[[Pod, Membership], Request | None]
 
 
 @dataclass
@@ -30,7 +32,7 @@ class _Role:
     offers: dict[bytes, HostSet] = field(default_factory=dict)
     """The latest for each set of constraints: pods with volumes of their own get their own."""
     offered: HostSet = field(default_factory=HostSet)
-    """All of them together."""
+    """All of them together, or a guess until a pod of the role has been filtered."""
     ranks: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     """Those that the last plan counted as this role's."""
 
@@ -72,10 +74,21 @@ class Job:
             self._lent_ranks[uid] = free
         return self._lent_ranks[uid]
 
+    def offered(self, request: Request) -> HostSet | None:
+        """What has lately been offered to the pod's role."""
+        role = self._roles.get(_role_name(request))
+        return role.offered if role and role.offers else None
+
+    def introduce(self, request: Request) -> None:
+        """Take in a pod that kube-scheduler has not called about."""
+        self._roles.setdefault(_role_name(request), _Role(request))
+
     def note(self, request: Request, offered: HostSet) -> bool:
         """Take in a call. True if it changes what a plan must provide."""
-        name = request.member.role if request.member else ""
+        name = _role_name(request)
         role = self._roles.get(name)
+        if request.member and request.member.roles:
+            self.member = request.member
         news = role is None or _wants(role.request) != _wants(request)
         if role is None or news:
             role = self._roles[name] = _Role(request)
@@ -90,17 +103,13 @@ class Job:
 
         One promised to a pod may have been filled by that very pod.
         """
-        role = self._roles[request.member.role if request.member else ""]
-        hosts = held.take(role.ranks[~self._promised().take(role.ranks)])
-        return not role.offered.mask(self._cache.hosts.size).take(hosts[hosts > 0]).all()
+        role = self._roles[_role_name(request)]
+        offered = role.offered.mask(self._cache.hosts.size)
+        offered[0] = True
+        reached = offered.take(held) | self._promised()
+        return not (reached.all() or reached.take(role.ranks).all())
 
-    def needs(
-        self,
-        siblings: Siblings,
-        read: Callable[[Pod, Membership], Request | None],
-        caller: tuple[Request, int, HostSet] | None,
-    ) -> Needs:
-        """`caller` is the pod being filtered, with its rank and its offer."""
+    def needs(self, siblings: Siblings, read: Reader, caller: Caller | None) -> Needs:
         cache, size = self._cache, self._cache.hosts.size
         bound = self._bound()
         promised = {}
@@ -108,15 +117,16 @@ class Job:
             ranks = np.flatnonzero(self._promised() & ~self.started)
             promised = dict(zip(ranks.tolist(), self.plan.placement[ranks].tolist(), strict=True))
         role_of = self._take_roll(siblings, read, bound, promised)
+        role_of = self._from_templates(read) | role_of
         if caller is not None:
             request, rank, offered = caller
-            role_of[rank] = request.member.role if request.member else ""
+            role_of[rank] = _role_name(request)
             bound.pop(rank, None)
             if not offered.mask(size)[promised.get(rank, 0)]:
                 promised.pop(rank, None)
         self.started[:] = False
         self.started[list(bound)] = True
-        # Pods that do not exist yet are taken to be workers or, if none has shown, like the rest.
+        # Pods that nothing describes are taken to be workers or, if none has shown, like the rest.
         names = list(self._roles)
         usual = max(names, key=lambda name: (name not in ("master", "launcher", "leader"), name))
         roles = np.full(self.pods, names.index(usual))
@@ -124,10 +134,16 @@ class Job:
         crews = []
         for number, role in enumerate(self._roles.values()):
             ranks = role.ranks = np.flatnonzero((roles == number) & ~self.started)
+            if not role.offers:
+                role.offered = HostSet.of(offerable(cache, role.request.pod))
             if caller is not None and rank in ranks and offered != role.offered:
                 crews.append(Crew(request, np.array([rank]), offered.mask(size)))
                 ranks = ranks[ranks != rank]
-            crews.append(Crew(role.request, ranks, role.offered.mask(size)))
+            allowed = role.offered.mask(size)
+            if allowed[0] and caller is None:
+                # The offer had nodes that the cache lacked, and may have by now.
+                allowed |= offerable(cache, role.request.pod)
+            crews.append(Crew(role.request, ranks, allowed))
         previous = None if self.plan is None else self.plan.placement
         if previous is not None and not (bound or cache.ledger.get(self.member.key)):
             previous = None
@@ -146,7 +162,7 @@ class Job:
     def _take_roll(
         self,
         siblings: Siblings,
-        read: Callable[[Pod, Membership], Request | None],
+        read: Reader,
         bound: dict[int, int],
         promised: dict[int, int],
     ) -> dict[int, str]:
@@ -159,22 +175,33 @@ class Job:
                 continue
             member = self.completed(member)
             if member.role not in self._roles:
-                request = read(pod, member)
-                if request is None or not request.demands:
+                if (request := read(pod, member)) is None:
                     deviceless.add(member.role)
                     continue
-                self._roles[member.role] = _Role(request, offered=self._likely_offer(pod))
+                self._roles[member.role] = _Role(request)
             if (rank := self.rank(uid, member)) is not None and rank not in bound:
                 role_of[rank] = member.role
                 if host := self._cache.hosts.row_of[nominated]:
                     promised[rank] = host
         return role_of
 
-    def _likely_offer(self, pod: Pod) -> HostSet:
-        return HostSet.of(offerable(self._cache, pod))
+    def _from_templates(self, read: Reader) -> dict[int, str]:
+        """Each rank's role by the workload. Adds the roles that have no pod yet."""
+        roles, known = self.member.roles, next(iter(self._roles.values())).request.pod
+        if len(roles) < 2 or self.member.pods != self.pods:
+            return {}
+        for pod, member in stand_ins(known, self.member):
+            if member.role not in self._roles and (request := read(pod, member)):
+                self._roles[member.role] = _Role(request)
+        names = [role.name for role in roles for _ in range(role.pods)]
+        return {rank: name for rank, name in enumerate(names) if name in self._roles}
 
     def _promised(self) -> Array:
         return self.promised_at > self._cache.clock() - PROMISE_SECONDS
+
+
+def _role_name(request: Request) -> str:
+    return request.member.role if request.member else ""
 
 
 def _wants(request: Request) -> Iterable[object]:

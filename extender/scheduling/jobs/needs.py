@@ -4,12 +4,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from msgspec import structs
 
 from extender.cluster.cache import Cache
 from extender.cluster.tables import Array
-from extender.scheduling.ask import asks_for
-from extender.scheduling.request import Request
+from extender.scheduling.ask import Ask, asks_for
+from extender.scheduling.request import MemoryCheck, Request
 from extender.training.ranks import Ranks
 
 
@@ -34,22 +33,31 @@ class Needs:
     promised: dict[int, int] = field(default_factory=dict)
     """Ranks that kube-scheduler is already taking to a node. They stay there if they fit."""
     previous: Array | None = None
+    reluctance: Array | int = 0
+    """By host row. Nodes give room in this order, and only what those before them cannot."""
 
     @property
     def lead(self) -> Request:
         """The pod that speaks for the job."""
-        return max(self.crews, key=lambda crew: len(crew.ranks)).request
+        return max(self.crews, key=lambda crew: (crew.request.is_planned, len(crew.ranks))).request
 
 
 def by_stage(cache: Cache, crew: Crew) -> list[Crew]:
-    """Split a role where its stages get different verdicts or slices on some type of device."""
+    """Split a role where its stages get different answers or slices on some type of device."""
+    check = crew.request.check
+    if check is None:
+        return [crew]
+    whole = replace(crew.request, check=replace(check, training=check.training.for_rank(-1)))
+    refused = any(
+        offer.reason and offer.memory for ask in _asks(cache, whole) for offer in ask.offers
+    )
+    if not (refused or check.sizes_slice) or not whole.ranked:
+        return [replace(crew, request=whole)]
     alike: dict[Hashable, Crew] = {}
-    for request, ranks in _stage_groups(crew):
+    for request, ranks in _stages(crew, check):
         answers = tuple(
             (ask.served.tobytes(), ask.takes.tobytes(), ask.doubtful.tobytes())
-            for demand in request.demands
-            for table in cache.tables(demand.resource)
-            for ask in asks_for(table, cache.dialects, demand, request.check)
+            for ask in _asks(cache, request)
         )
         earlier = alike.get(answers)
         alike[answers] = (
@@ -60,18 +68,17 @@ def by_stage(cache: Cache, crew: Crew) -> list[Crew]:
     return list(alike.values())
 
 
-def _stage_groups(crew: Crew) -> Iterator[tuple[Request, Array]]:
-    request, check = crew.request, crew.request.check
-    if check is None:
-        yield request, crew.ranks
-        return
+def _asks(cache: Cache, request: Request) -> Iterator[Ask]:
+    for demand in request.demands:
+        for table in cache.tables(demand.resource):
+            yield from asks_for(table, cache.dialects, demand, request.check)
+
+
+def _stages(crew: Crew, check: MemoryCheck) -> Iterator[tuple[Request, Array]]:
     training = check.training
     ranks, first = Ranks(training.spec), crew.ranks * training.devices
     spans = ranks.stage(first) * ranks.world + ranks.stage(first + training.devices - 1)
-    if not request.ranked:
-        spans[:] = 0
     for span in np.unique(spans).tolist():
         members = crew.ranks[spans == span]
-        stages = training.for_rank(int(members[0]) if request.ranked else -1).stages
-        judged = replace(check, training=structs.replace(training, stages=stages))
-        yield replace(request, check=judged), members
+        judged = replace(check, training=training.for_rank(int(members[0])))
+        yield replace(crew.request, check=judged), members

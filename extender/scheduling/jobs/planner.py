@@ -15,7 +15,7 @@ from extender.scheduling.jobs.graph import Costs, graph_of
 from extender.scheduling.jobs.hardware import fleets
 from extender.scheduling.jobs.needs import Crew, Needs, by_stage
 from extender.scheduling.jobs.offerable import one_per_node
-from extender.scheduling.jobs.sites import SCOPES
+from extender.scheduling.jobs.sites import RACK, SCOPES
 from extender.scheduling.reasons import Reason
 
 # Under keep-within, this many of the tightest domains are tried, and the roomiest.
@@ -44,11 +44,15 @@ class _Planner:
         self._booker = Booker(cache, self._lead.priority, own)
         size = cache.hosts.size
         self._sites = cache.hosts.site[:, :size]
-        self._last_resort = cache.hosts.slow[:size] | (cache.hosts.fabric[:size] >= Fabric.DEGRADED)
+        hosts = cache.hosts
+        ailing = hosts.slow[:size] | hosts.jammed[:size] | (hosts.fabric[:size] >= Fabric.DEGRADED)
+        self._reluctance = 2 * needs.reluctance + ailing
         self._given = np.full(needs.pods, OPEN)
         self._given[list(needs.bound)] = list(needs.bound.values())
-        crews = [part for crew in needs.crews for part in by_stage(cache, crew)]
-        self._crews = [rest for crew in crews if len((rest := self._keep_promises(crew)).ranks)]
+        self._every_crew = [part for crew in needs.crews for part in by_stage(cache, crew)]
+        self._crews = [
+            rest for crew in self._every_crew if len((rest := self._keep_promises(crew)).ranks)
+        ]
 
     def plan(self) -> Plan | Reason:
         needs, given = self._needs, self._given
@@ -57,20 +61,21 @@ class _Planner:
         rooms = [self._capacity(self._booker, crew, given, crew.offered) for crew in self._crews]
         options: list[tuple[tuple[float, ...], Array, Booker, Costs]] = []
         closest, nearest = 0, ""
-        for fleet in fleets(self._cache, needs, given[given > 0]):
+        for fleet in fleets(self._cache, self._every_crew, given[given > 0]):
             costs = Costs(graph, fleet.device)
             for nodes in self._domains(fleet.nodes, rooms):
                 within = [room * nodes for room in rooms]
                 pairs = zip(self._crews, within, strict=True)
                 fitting = sum(min(len(crew.ranks), int(room.sum())) for crew, room in pairs)
-                if fitting > closest:
-                    closest, nearest = fitting, f" on {fleet.name}"
+                # Crews mostly compete for the same room.
+                if (together := min(fitting, int(np.max(within or [0], axis=0).sum()))) > closest:
+                    closest, nearest = together, f" on {fleet.name}"
                 if fitting < np.count_nonzero(given == OPEN):
                     continue
                 for placement, booker in self._placements(costs, within):
-                    seconds = float(f"{costs.seconds(self._sites[:, placement]):.6e}")
+                    seconds = float(f"{costs.seconds(self._sites.take(placement, axis=1)):.6e}")
                     size = fleet.device.usable_bytes if fleet.device else 0
-                    merit = fleet.drawbacks, self._last_resort[placement].sum(), seconds, size
+                    merit = fleet.drawbacks, self._reluctance[placement].sum(), seconds, size
                     options.append((merit, placement, booker, costs))
         if not options:
             return self._shortfall(closest, nearest)
@@ -88,6 +93,8 @@ class _Planner:
 
     def _keep_promises(self, crew: Crew) -> Crew:
         promised = self._needs.promised
+        if not promised:
+            return crew
         ranks = np.intersect1d(crew.ranks, list(promised)).astype(np.intp)
         hosts = np.array([promised[rank] for rank in ranks.tolist()], np.intp)
         kept = self._booker.book(crew.request, ranks, hosts)
@@ -125,13 +132,14 @@ class _Planner:
         if not crews:
             yield given, self._booker
             return
+        if (booker := self._as_before(rooms)) and self._needs.previous is not None:
+            yield self._needs.previous.copy(), booker
+            return
         # Where a node has room for k pods of any crew, it has room for any k of them.
         shared, guide = np.minimum.reduce(rooms), None
         if shared.sum() >= np.count_nonzero(given == OPEN):
-            guide, booker = self._arrange(costs, shared, given), self._booker.fork()
-            if all(
-                booker.book(crew.request, crew.ranks, guide[crew.ranks]).all() for crew in crews
-            ):
+            guide = self._arrange(costs, shared, given)
+            if booker := self._booked(guide):
                 yield guide, booker
                 if len(given) > _SMALL_JOB or all((room == shared).all() for room in rooms):
                     return
@@ -142,6 +150,22 @@ class _Planner:
             if found := self._crew_by_crew(costs, order, guide):
                 yield found
                 return
+
+    def _as_before(self, rooms: list[Array]) -> Booker | None:
+        """The booking of the previous placement, if nothing speaks against it."""
+        previous, settled = self._needs.previous, self._given != OPEN
+        if previous is None or (previous != self._given)[settled].any():
+            return None
+        for crew, room in zip(self._crews, rooms, strict=True):
+            hosts = previous.take(crew.ranks)
+            if not room.take(hosts).all() or self._reluctance.take(hosts).any():
+                return None
+        return self._booked(previous)
+
+    def _booked(self, placement: Array) -> Booker | None:
+        booker = self._booker.fork()
+        fitted = (booker.book(c.request, c.ranks, placement[c.ranks]).all() for c in self._crews)
+        return booker if all(fitted) else None
 
     def _crew_by_crew(
         self, costs: Costs, order: list[tuple[Crew, Array]], guide: Array | None
@@ -177,10 +201,20 @@ class _Planner:
         return np.asarray(room * (loss <= max(least, spare)))
 
     def _arrange(self, costs: Costs, room: Array, given: Array) -> Array:
-        """Slow and degraded nodes give only what the others cannot."""
-        poor = room * self._last_resort
-        missing = max(np.count_nonzero(given == OPEN) - (room.sum() - poor.sum()), 0)
-        room = room - poor + np.clip(missing - (poor.cumsum() - poor), 0, poor)
+        """Ailing nodes, and those with pods to evict, give only what the others cannot."""
+        poor = np.flatnonzero(room * self._reluctance)
+        if len(poor):
+            willing = room * (self._reluctance == 0)
+            missing = np.count_nonzero(given == OPEN) - willing.sum()
+            # Beside the job's other places if possible, or else from few racks.
+            placed = np.bincount(given[given > 0], minlength=len(room))
+            racks = np.unique(self._sites[RACK], return_inverse=True)[1]
+            near = (-np.bincount(racks, each).take(racks) for each in (room, willing + placed))
+            keys = (racks, *near, self._reluctance)
+            poor = poor.take(np.lexsort([each.take(poor) for each in keys]))
+            theirs = room.take(poor)
+            willing[poor] = np.clip(missing - (theirs.cumsum() - theirs), 0, theirs)
+            room = willing
         return arrange(costs, self._sites, room, given, self._needs.previous)
 
 

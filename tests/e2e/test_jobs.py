@@ -1,0 +1,382 @@
+"""Whole jobs placed through the real kube-scheduler."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+from extender.kube.client import ApiError
+from extender.sandbox.manifests import eventually, node_path, pod_path
+from extender.sandbox.nodes import hami_nvidia_node, stock_amd_node, stock_nvidia_node
+from extender.sandbox.pods import indexed_job, pod
+from extender.sandbox.proxy import failure
+from tests.jobs.gangs import A100, KEEP_WITHIN, job, mpi_job, pytorch_job, racks, spec_for
+from tests.offline import GPU
+
+HELD = "room is held for another job"
+HIGH = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "urgent"},
+    "value": 1000,
+}
+URGENT = {"priorityClassName": "urgent"}
+
+
+def name_of(manifest):
+    return manifest["metadata"]["name"]
+
+
+async def add_nodes(cluster, *nodes):
+    """Nodes reach kube-scheduler by a watch of its own, and a plan is made on what it offers."""
+    marker = {"batch": f"{random.getrandbits(32):x}"}
+    for each in nodes:
+        each["metadata"]["labels"] |= marker
+    await cluster.create(*nodes[:-1])
+    await cluster.create(nodes[-1])
+    last = {**marker, "kubernetes.io/hostname": name_of(nodes[-1])}
+    await cluster.create(pod("scout", nodeSelector=last))
+    await cluster.bound("scout")
+    await cluster.delete(pod_path("scout"))
+
+    async def known():
+        return (await cluster.extender.call("GetNodeDevices", {"node": name_of(nodes[-1])})).get(
+            "devices"
+        )
+
+    await eventually(known, lambda: "the extender to see the nodes")
+
+
+async def nodes_of(cluster, pods):
+    return [await cluster.bound(name_of(each)) for each in pods]
+
+
+async def bound_pods(cluster):
+    return sorted(name_of(each) for each in await cluster.pods() if "nodeName" in each["spec"])
+
+
+async def in_turn(cluster, pods):
+    for each in pods:
+        await cluster.create(each)
+
+
+def racks_in(nodes):
+    return "".join(node[0] for node in nodes)
+
+
+async def test_f19_of_two_gangs_that_arrive_alternately_one_gets_everything(cluster):
+    first, second = job("first", 8), job("second", 8)
+    await add_nodes(cluster, *racks(a=8))
+
+    await in_turn(cluster, [each for pair in zip(first, second, strict=True) for each in pair])
+
+    await nodes_of(cluster, first)
+    await cluster.refusal("second-0", "job default/second needs 8 pods, and only 0 fit")
+    assert await bound_pods(cluster) == [name_of(each) for each in first]
+    for each in first:
+        await cluster.finish(name_of(each))
+    assert len(set(await nodes_of(cluster, second))) == 8
+
+
+async def test_f19_holds_expire_when_the_rest_never_comes_and_a_late_pod_renews_nothing(cluster):
+    await cluster.extender.start(config={"scheduling": {"holdSeconds": 4}})
+    pods = job("partial", 4)
+    await add_nodes(cluster, *racks(a=4))
+
+    await in_turn(cluster, [pods[0], pod("waiter", {GPU: 8})])
+
+    await cluster.refusal("waiter", HELD)
+    await cluster.bound("waiter")
+    await cluster.delete(pod_path("waiter"))
+    await cluster.create(pods[1])
+    await cluster.bound("partial-1")
+    await cluster.create(pod("next", {GPU: 8}))
+    await cluster.bound("next")
+    assert [each for each in await cluster.events("next") if HELD in each["message"]] == []
+
+
+async def test_f20_ranks_share_racks_in_order_however_they_arrive(cluster):
+    nodes = racks(hami_nvidia_node, a=4, b=4)
+    random.Random(0).shuffle(nodes)
+    await add_nodes(cluster, *nodes)
+
+    for turn in range(3):
+        pods = job(f"shuffled{turn}", 8)
+        await in_turn(cluster, random.Random(turn).sample(pods, 8))
+
+        assert racks_in(await nodes_of(cluster, pods)) in ("aaaabbbb", "bbbbaaaa")
+        for each in pods:
+            await cluster.running(name_of(each))
+            await cluster.delete(pod_path(name_of(each)))
+
+
+async def test_an_indexed_job_gets_its_size_from_the_job_and_whole_expert_groups(cluster):
+    spec = {"model": "qwen3-30b-a3b", "seqLen": 4096, "recompute": "full"}
+    spec["parallelism"] = {"ep": 16, "zero": 1}
+    await add_nodes(cluster, *racks(a=3, b=3, c=2))
+    await cluster.control_plane.start_controller_manager(["job"])
+
+    await cluster.create(indexed_job("experts", 6, {GPU: 8}, training=spec))
+
+    async def all_bound():
+        pods = sorted(await cluster.pods(), key=name_of)
+        nodes = [each["spec"].get("nodeName") for each in pods]
+        return len(nodes) == 6 and all(nodes) and nodes
+
+    nodes = await eventually(all_bound, lambda: "six pods to be bound")
+    assert sorted(racks_in(nodes[at : at + 2]) for at in (0, 2, 4)) == ["aa", "bb", "cc"]
+
+
+async def test_keep_within_admits_nobody_says_how_close_it_came_and_starts_when_it_can(cluster):
+    pods = job("tight", 4, annotations={KEEP_WITHIN: "rack"})
+    await add_nodes(cluster, *racks(a=3, b=2))
+
+    await cluster.create(*pods)
+
+    for each in pods:
+        await cluster.refusal(name_of(each), "needs 4 pods in one rack, and only 3 fit on H100")
+    assert await bound_pods(cluster) == []
+    await cluster.create(stock_nvidia_node("a-3", rack="a"))
+    assert racks_in(await nodes_of(cluster, pods)) == "aaaa"
+
+
+async def test_each_pod_passes_its_own_node_only_which_explain_shows_as_held(cluster):
+    first, gated, last = job("shown", 3)
+    gated["spec"]["schedulingGates"] = [{"name": "example.com/later"}]
+    nodes = racks(a=2, b=3, c=4)
+    await add_nodes(cluster, *nodes)
+    await cluster.create(first, gated)
+    await cluster.running("shown-0")
+
+    reply = await cluster.extender.call("Explain", {"pod": "default/shown-1"})
+    offer = {"Pod": await cluster.pod("shown-1"), "NodeNames": [name_of(each) for each in nodes]}
+    filtered = await cluster.extender.verb("filter", offer)
+
+    places = reply["placement"]["pods"]
+    assert reply["placement"]["held"]
+    assert [each["bound"] for each in places] == [True, False, False]
+    assert (filtered["NodeNames"], len(filtered["FailedNodes"])) == ([places[1]["node"]], 8)
+    await cluster.patch(pod_path("shown-1"), {"spec": {"schedulingGates": None}})
+    await cluster.create(last)
+    assert await nodes_of(cluster, [first, gated, last]) == [each["node"] for each in places]
+    assert {each["rack"] for each in places} == {"b"}
+
+
+async def test_small_pods_fill_nodes_by_their_tensor_groups(cluster):
+    spec = {**spec_for(4), "parallelism": {"tp": 4, "dp": 3}}
+    pods = job("small", 12, {GPU: 1}, training=spec)
+    await add_nodes(cluster, *(hami_nvidia_node(f"n{at}", devices=4 + at) for at in range(3)))
+
+    await cluster.create(*pods)
+
+    nodes = await nodes_of(cluster, pods)
+    assert [len(set(nodes[at : at + 4])) for at in (0, 4, 8)] == [1, 1, 1]
+
+
+async def test_holds_give_way_to_a_job_of_higher_priority_only(cluster):
+    low, equal, high = job("low", 4), job("equal", 2), job("high", 2, **URGENT)
+    await add_nodes(cluster, *racks(a=4))
+    await in_turn(cluster, [HIGH, low[0], equal[0]])
+    await cluster.refusal("equal-0", "only 0 fit")
+
+    await cluster.create(*high)
+
+    await nodes_of(cluster, high)
+    await cluster.create(low[1])
+    await cluster.refusal("low-1", "needs 4 pods, and only 2 fit")
+    assert await bound_pods(cluster) == ["high-0", "high-1", "low-0"]
+
+
+async def test_a_job_is_planned_again_after_a_lost_node_and_another_schedulers_pod(cluster):
+    pods = job("mended", 4)
+    await add_nodes(cluster, *racks(a=6, b=8))
+    await cluster.create(*pods[:2])
+    bound = await nodes_of(cluster, pods[:2])
+    offer = {"Pod": pods[3], "NodeNames": [f"a-{at}" for at in range(6)]}
+    (lost,), (taken,) = [
+        (await cluster.extender.verb("filter", {**offer, "Pod": each}))["NodeNames"]
+        for each in pods[2:]
+    ]
+
+    await cluster.delete(node_path(lost))
+    await cluster.create(pod("foreign", {GPU: 1}, node=taken, schedulerName="other"), *pods[2:])
+
+    rest = await nodes_of(cluster, pods[2:])
+    assert {*bound, *rest} == set(offer["NodeNames"]) - {lost, taken}
+
+
+async def test_after_a_restart_a_partly_bound_job_gets_its_holds_back_first(cluster):
+    pods, rivals = job("resumed", 4), job("rivals", 2)
+    await add_nodes(cluster, *racks(a=4, b=1))
+    await cluster.create(*pods[:2])
+    await nodes_of(cluster, pods[:2])
+
+    cluster.extender.process.kill()
+    await cluster.create(*rivals)
+    await cluster.extender.start()
+
+    await cluster.refusal("rivals-0", "needs 2 pods, and only 1 fit")
+    await cluster.create(*pods[2:])
+    assert racks_in(await nodes_of(cluster, pods)) == "aaaa"
+
+
+async def test_a_pod_whose_bind_fails_keeps_its_place_from_a_waiting_rival(cluster, proxy):
+    pods, mended, refused = job("retried", 2), asyncio.Event(), []
+
+    async def refuse_the_second(request):
+        if request.path.endswith("/retried-1/binding") and not mended.is_set():
+            refused.append(request.path)
+            return failure(403, "denied by a policy")
+
+    async def refused_twice():
+        return len(refused) >= 2
+
+    proxy.intercept = refuse_the_second
+    await cluster.extender.start(kubeconfig=proxy.kubeconfig)
+    await add_nodes(cluster, *racks(a=2))
+
+    await in_turn(cluster, [*pods, pod("rival", {GPU: 8})])
+    await eventually(refused_twice, lambda: "two refusals")
+    mended.set()
+
+    await nodes_of(cluster, pods)
+    assert await bound_pods(cluster) == ["retried-0", "retried-1"]
+
+
+async def test_a_job_mixes_neither_models_nor_fabrics_and_is_warned_of_odd_nodes(cluster):
+    rdma = {"resources": {"rdma/ib": 1}}
+    pods = job("fussy", 3, hostNetwork=True)
+    await add_nodes(
+        cluster,
+        stock_nvidia_node("fit-0", rack="a", **rdma),
+        stock_nvidia_node("fit-1", rack="b", cpu=64, **rdma),
+        stock_nvidia_node("ethernet", rack="a"),
+        stock_nvidia_node("a100", rack="a", **A100, **rdma),
+        stock_amd_node("amd", rack="a", **rdma),
+    )
+    await cluster.create(*pods)
+    await cluster.refusal("fussy-0", "needs 3 pods, and only 2 fit on H100")
+
+    await cluster.create(stock_nvidia_node("fit-2", rack="c", **rdma))
+
+    async def warning():
+        events = await cluster.items("/api/v1/events", fieldSelector="reason=NodesDiffer")
+        return [each for each in events if each["involvedObject"]["name"].startswith("fussy")]
+
+    assert sorted(await nodes_of(cluster, pods)) == ["fit-0", "fit-1", "fit-2"]
+    assert any("64" in each["message"] for each in await eventually(warning, lambda: "a warning"))
+
+
+async def workload(cluster, kind, version, spec):
+    """Stand in for an operator's definition, and store one object of it."""
+    plural, schema = f"{kind.lower()}s", {"x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True}
+    await cluster.create(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.kubeflow.org"},
+            "spec": {
+                "group": "kubeflow.org",
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [
+                    served | {"schema": {"openAPIV3Schema": {"type": "object", **schema}}}
+                ],
+            },
+        }
+    )
+    made = {"apiVersion": f"kubeflow.org/{version}", "kind": kind, "spec": spec}
+
+    async def stored():
+        with suppress(ApiError):
+            return await cluster.create(
+                made | {"metadata": {"name": "roles", "namespace": "default"}}
+            )
+        return None
+
+    await eventually(stored, lambda: f"{kind} to be served")
+
+
+def replicas(count, like):
+    metadata = {"annotations": like["metadata"]["annotations"]}
+    return {"replicas": count, "template": {"metadata": metadata, "spec": like["spec"]}}
+
+
+async def test_a_master_is_planned_with_the_needs_of_workers_that_do_not_exist_yet(cluster):
+    master, *workers = pytorch_job(2, {GPU: 8}, {GPU: 8, "cpu": 200}, name="roles")
+    master["spec"]["containers"][0]["env"].append({"name": "WORLD_SIZE", "value": "3"})
+    roles = {"Master": replicas(1, master), "Worker": replicas(2, workers[0])}
+    await workload(cluster, "PyTorchJob", "v1", {"pytorchReplicaSpecs": roles})
+    await add_nodes(cluster, *racks(a=3), stock_nvidia_node("big-0", cpu=210, rack="b"))
+
+    await cluster.create(master)
+
+    await cluster.refusal("master-0", "needs 3 pods, and only 2 fit")
+    await cluster.create(stock_nvidia_node("big-1", cpu=210, rack="b"))
+    assert racks_in(await nodes_of(cluster, [master])) == "a"
+    await cluster.create(*workers)
+    assert sorted(await nodes_of(cluster, workers)) == ["big-0", "big-1"]
+
+
+async def test_a_launcher_that_comes_first_waits_until_its_workers_fit(cluster):
+    launcher, *workers = mpi_job(3, name="roles")
+    roles = {"Launcher": replicas(1, launcher), "Worker": replicas(3, workers[0])}
+    await workload(cluster, "MPIJob", "v2beta1", {"mpiReplicaSpecs": roles})
+    await add_nodes(cluster, *racks(a=2))
+
+    await cluster.create(launcher)
+
+    await cluster.refusal("launcher-0", "needs 3 pods, and only 2 fit")
+    await cluster.create(stock_nvidia_node("a-2", rack="a"))
+    await cluster.bound("launcher-0")
+    await cluster.create(pod("rival", {GPU: 8}))
+    await cluster.refusal("rival", HELD)
+    await cluster.create(*workers)
+    assert racks_in(await nodes_of(cluster, workers)) == "aaa"
+
+
+async def test_a_stale_nomination_does_not_shrink_the_cluster_to_one_node(cluster):
+    pods = job("nominated", 2, schedulingGates=[{"name": "example.com/later"}])
+    await add_nodes(cluster, *racks(a=2), stock_nvidia_node("tiny", memory_mib=8000, model="T4"))
+    await cluster.create(*pods)
+    await cluster.patch(
+        f"{pod_path('nominated-0')}/status", {"status": {"nominatedNodeName": "tiny"}}
+    )
+
+    for each in pods:
+        await cluster.patch(pod_path(name_of(each)), {"spec": {"schedulingGates": None}})
+
+    assert racks_in(await nodes_of(cluster, pods)) == "aa"
+
+
+async def test_a_job_evicts_only_what_it_needs_and_only_if_all_of_it_then_fits(cluster):
+    low = [pod(f"low-{node}", {GPU: 8}, node=node) for node in ("a-0", "a-1", "a-2", "b-0")]
+    too_big, pods = job("vain", 6, **URGENT), job("urgent", 4, **URGENT)
+    cluster.kubelets.behaviour.keep_terminating = True
+    await add_nodes(cluster, *racks(a=4, b=1))
+    await cluster.create(HIGH, *low, *too_big)
+
+    async def victims():
+        return [name_of(p) for p in await cluster.pods() if "deletionTimestamp" in p["metadata"]]
+
+    async def three_victims():
+        return len(await victims()) >= 3
+
+    for each in too_big:
+        await cluster.refusal(name_of(each), "needs 6 pods")
+    assert await victims() == []
+    for each in too_big:
+        await cluster.delete(pod_path(name_of(each)))
+
+    await cluster.create(*pods)
+
+    await eventually(three_victims, lambda: "three victims")
+    # The victims take their time, and what replaces the first must not get its node.
+    await cluster.delete(pod_path("low-a-0"))
+    await cluster.create(pod("replacement", {GPU: 8}))
+    await cluster.refusal("replacement")
+    assert await victims() == ["low-a-1", "low-a-2"]
+    for each in await victims():
+        await cluster.delete(pod_path(each))
+    assert racks_in(await nodes_of(cluster, pods)) == "aaaa"
+    assert await victims() == []

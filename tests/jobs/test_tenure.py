@@ -1,0 +1,71 @@
+"""A job that does not get on cannot keep the cluster from others."""
+
+from extender.sandbox.pods import pod
+from tests.jobs.gangs import job, racks, run
+from tests.offline import GPU, Offline
+
+RIVAL = pod("rival", {GPU: 8})
+
+
+def test_a_job_that_trickles_in_loses_its_holds_and_is_still_placed_by_its_plan():
+    pods = job("slow", 8)
+    cluster = Offline(*racks(a=4, b=4))
+    placed, room_for_others = {}, []
+
+    for each in pods[:6]:
+        placed |= run(cluster, [each])
+        room_for_others.append(len(cluster.passing(RIVAL)))
+        cluster.wait(40)
+        cluster.woken()
+
+    assert room_for_others == [0, 0, 5, 4, 3, 2]
+    assert len({placed[f"slow-{rank}"][0] for rank in range(4)}) == 1
+
+
+def test_a_job_that_binds_a_pod_a_second_keeps_its_holds_to_the_end():
+    pods = job("steady", 16)
+    cluster = Offline(*racks(a=16), scheduling={"holdSeconds": 3})
+
+    for each in pods:
+        run(cluster, [each])
+        cluster.wait(1)
+        assert cluster.passing(RIVAL) == []
+
+
+def test_binds_that_keep_failing_keep_the_place_but_buy_no_time():
+    pods = job("doomed", 2)
+    cluster = Offline(*racks(a=2), *pods)
+    room_for_others = []
+
+    for _ in range(5):
+        (node,) = cluster.passing(pods[0])
+        cluster.assume(pods[0], node)
+        cluster.cache.forget(pods[0]["metadata"]["uid"])
+        room_for_others.append(len(cluster.passing(RIVAL)))
+        cluster.wait(25)
+
+    assert room_for_others == [0, 0, 0, 2, 2]
+
+
+def test_a_job_may_hold_again_after_its_rest():
+    pods = job("late", 3)
+    cluster = Offline(*racks(a=3), *pods)
+    cluster.passing(pods[0])
+    cluster.wait(60 + 4 * 60)
+
+    cluster.passing(pods[0])
+
+    assert cluster.passing(RIVAL) == []
+
+
+def test_a_job_whose_old_pods_are_still_terminating_keeps_the_holds_for_its_new_ones():
+    old, new = job("j", 2), job("j", 2)
+    for each, node in zip(old, ["a-0", "a-1"], strict=True):
+        each["spec"]["nodeName"] = node
+        each["metadata"] |= {"uid": node, "deletionTimestamp": "2026-01-01T00:00:00Z"}
+    cluster = Offline(*racks(a=4), *old, *new)
+    cluster.passing(new[0])
+
+    cluster.woken()
+
+    assert cluster.passing(RIVAL) == []
