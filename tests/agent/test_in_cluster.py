@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from base64 import b64encode
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -174,6 +175,16 @@ async def test_a_recorded_slow_node_is_used_last(cluster, tmp_path):
         await cluster.create(pod(name, GPUS))
         order.append(await cluster.bound(name))
     assert order[2] == "a"
+    await cluster.create(pod("fourth", GPUS))
+    await cluster.refusal("fourth")
+    explained = await cluster.extender.call("Explain", {"pod": "default/fourth"})
+    assert "slow RDMA: 12.0 GB/s" in json.dumps(explained)
+
+
+async def test_the_service_analyses_an_upload(cluster):
+    file = {"name": "run.log", "content": b64encode(nccl_log().encode()).decode()}
+    reply = await cluster.extender.call("AnalyzeBandwidth", {"files": [file]})
+    assert reply["runs"][0]["busGbPerS"] == 187.5
 
 
 async def test_record_traces_hosts_and_keeps_evidence_on_other_transports(sandbox, tmp_path):
