@@ -19,7 +19,6 @@ _PACKAGES = {
     "helm": "kubernetes-helm",
     "buf": "buf",
     "prometheus": "prometheus",
-    "promtool": "prometheus",
     "grpcurl": "grpcurl",
 }
 

@@ -49,8 +49,8 @@ async def test_callers_at_the_same_time_share_one_install(tmp_path, monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(programs, "_install", install)
 
-    paths = await asyncio.gather(*map(programs.fetch_program, ["prometheus", "promtool"]))
+    paths = await asyncio.gather(*map(programs.fetch_program, ["etcd", "etcdctl"]))
 
-    assert installs == ["prometheus"]
-    assert [path.name for path in paths] == ["prometheus", "promtool"]
+    assert installs == ["etcd"]
+    assert [path.name for path in paths] == ["etcd", "etcdctl"]
     assert all(path.is_relative_to(tmp_path) for path in paths)
