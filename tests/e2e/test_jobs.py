@@ -226,6 +226,7 @@ async def test_a_pod_whose_bind_fails_keeps_its_place_from_a_waiting_rival(clust
         if request.path.endswith("/retried-1/binding") and not mended.is_set():
             refused.append(request.path)
             return failure(403, "denied by a policy")
+        return None
 
     async def refused_twice():
         return len(refused) >= 2

@@ -37,6 +37,8 @@ def arrange(
     movable = np.flatnonzero(given == OPEN)
     if not len(movable):
         return given
+    if np.count_nonzero(room) == 1:
+        return np.where(given == OPEN, room.argmax(), given)
     # Row 0 is near nothing, so a pod there pulls no way.
     fixed = np.maximum(given, 0)
     built = _built(costs, sites, room + np.bincount(fixed[given > 0], minlength=len(room)), given)
