@@ -175,11 +175,11 @@ async def _in_browser(nodes: int, rounds: int, parts: Sequence[str]) -> None:
             await _drawing(browser, sandbox)
             await browser.close()
         if "filter" in parts:
-            # Users' browsers run on other machines, so these get only spare time.
-            idle = sandbox.control_plane.folder / "idle-chromium"
-            idle.write_text(f'#!/bin/sh\nexec chrt --idle 0 "{program}" "$@"\n')
-            idle.chmod(0o700)
-            browser = await playwright.chromium.launch(executable_path=idle)
+            # Users' browsers run on other machines, so these get a low priority.
+            wrapper = sandbox.control_plane.folder / "nice-chromium"
+            wrapper.write_text(f'#!/bin/sh\nexec nice -n 15 "{program}" "$@"\n')
+            wrapper.chmod(0o700)
+            browser = await playwright.chromium.launch(executable_path=wrapper)
             await _filtering(browser, sandbox, objects, rounds)
             await browser.close()
 

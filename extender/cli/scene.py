@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -12,6 +12,8 @@ from extender.errors import BadInput
 
 if TYPE_CHECKING:
     from extender.v1 import scene_pb2 as pb
+
+Reply = TypeVar("Reply", "pb.GetSceneResponse", "pb.DescribeTargetResponse")
 
 _COUNT = click.IntRange(1, 1 << 20)
 
@@ -65,10 +67,13 @@ def command(
         wanted = pb.SceneSource(workbench=_workbench(file, scenario, cluster))
 
     if describe is None:
-        scene = _scene(wanted, source, brief=not as_json)
+        request = pb.GetSceneRequest(source=wanted, brief=not as_json)
+        scene = _ask("GetScene", request, pb.GetSceneResponse, source)
         print_json(scene) if as_json else _print_scene(scene.scene)
         return
-    reply = _description(wanted, source, describe)
+    kind, _, name = describe.partition(":")
+    question = pb.DescribeTargetRequest(source=wanted, target=pb.SceneTarget(kind=kind, id=name))
+    reply = _ask("DescribeTarget", question, pb.DescribeTargetResponse, source)
     if as_json:
         print_json(reply)
     elif reply.HasField("description"):
@@ -95,31 +100,21 @@ def _workbench(file: Path | None, name: str | None, cluster: "pb.Workbench") -> 
     return workbench
 
 
-def _scene(wanted: "pb.SceneSource", source: Source, brief: bool) -> "pb.GetSceneResponse":
+def _ask(
+    method: str,
+    request: "pb.GetSceneRequest | pb.DescribeTargetRequest",
+    reply_type: type[Reply],
+    source: Source,
+) -> Reply:
+    if not request.source.HasField("workbench"):
+        return source.call(method, request, reply_type)
+
+    from extender.api.methods import METHODS
     from extender.api.replica import Replica
-    from extender.api.scene import get_scene
     from extender.settings import Settings
-    from extender.v1 import scene_pb2 as pb
 
-    request = pb.GetSceneRequest(source=wanted, brief=brief)
-    if wanted.HasField("workbench"):
-        return get_scene(request, Replica(Settings()))
-    return source.call("GetScene", request, pb.GetSceneResponse)
-
-
-def _description(
-    wanted: "pb.SceneSource", source: Source, target: str
-) -> "pb.DescribeTargetResponse":
-    from extender.api.replica import Replica
-    from extender.api.scene import describe_target
-    from extender.settings import Settings
-    from extender.v1 import scene_pb2 as pb
-
-    kind, _, name = target.partition(":")
-    request = pb.DescribeTargetRequest(source=wanted, target=pb.SceneTarget(kind=kind, id=name))
-    if wanted.HasField("workbench"):
-        return describe_target(request, Replica(Settings()))
-    return source.call("DescribeTarget", request, pb.DescribeTargetResponse)
+    reply: Reply = METHODS[method].handler(request, Replica(Settings()))
+    return reply
 
 
 def _print_scene(scene: "pb.Scene") -> None:

@@ -40,7 +40,7 @@ def describe(survey: Survey, job: str, target: pb.SceneTarget) -> pb.TargetDescr
         case "device" | "gpu" | "npu":
             node, _, index = target.id.rpartition("/")
             site = survey.sites.get(node)
-            indexes = [str(device.index) for device in site.view.devices] if site else []
+            indexes = list(map(str, site.indexes)) if site else []
             return (
                 _device(survey, site, indexes.index(index)) if site and index in indexes else None
             )
@@ -66,8 +66,8 @@ def _node(survey: Survey, site: Site) -> pb.TargetDescription:
         "Rack": short_name(place.rack) or "no label",
         "Block": short_name(place.block),
         "Zone": short_name(place.zone),
-        "Inside the node": site.bus if view.devices else "",
-        "Between nodes": site.fabric if view.devices else "",
+        "Inside the node": site.bus,
+        "Between nodes": site.fabric,
         "RDMA ports": f"{view.ports} usable" if view.fabric != "unknown" else "",
         "Device plugin": ", ".join(sorted({device.dialect for device in view.devices})),
     }
@@ -104,7 +104,9 @@ def _device(survey: Survey, site: Site, position: int) -> pb.TargetDescription:
         metrics |= _ranks(*seats[0])
     metrics["ID"] = device.id
 
-    description = _description(f"{device.kind} {device.index}", model_name(device), metrics)
+    description = _description(
+        f"{device.kind} {site.indexes[position]}", model_name(device), metrics
+    )
     description.usable_bytes = device.usable_bytes
     description.warnings.extend(filter(None, [device.fault, *site.problems]))
     if not all(share.certain for share in device.slices):

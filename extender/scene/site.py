@@ -35,6 +35,9 @@ class Site:
             for pod in {share.pod for share in device.slices}:
                 if pod in self.holdings:
                     self.holdings[pod].positions.append(position)
+        self.indexes = [device.index for device in view.devices]
+        if len(set(self.indexes)) < len(self.indexes):  # each resource counts from 0
+            self.indexes = list(range(len(self.indexes)))
         self.in_use = sum(device.in_use for device in view.devices)
         self.unwell = sum(map(bool, map(self.health, view.devices)))
 
@@ -48,7 +51,7 @@ class Site:
     @property
     def bus(self) -> str:
         """What joins its devices."""
-        known = accelerator_of(self.view.devices[0])
+        known = accelerator_of(self.view.devices[0]) if self.view.devices else None
         if known is None:
             return "unknown"
         return _OWN_BUS[known.maker] if known.intra_node_bytes_per_s > _PCIE_BYTES_PER_S else "pcie"

@@ -138,7 +138,9 @@ class Survey:
         keys = {key: self.jobs[job_name(pod)].key for key, (pod, _) in site.holdings.items()}
         for position, device in enumerate(view.devices):
             drawn = node.devices.add(
-                index=device.index, memory_gib=device.usable_bytes / GIB, health=site.health(device)
+                index=site.indexes[position],
+                memory_gib=device.usable_bytes / GIB,
+                health=site.health(device),
             )
             # By pod: its containers may each have a slice, but its predicted peak counts once.
             used_bytes: dict[str, int] = {}

@@ -559,6 +559,7 @@ class SceneDevice(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     index: _builtins.int
+    """The plugin's; or its position, on a node where two resources share indexes."""
     id: _builtins.str
     """node/index"""
     used_gib: _builtins.float

@@ -153,6 +153,28 @@ def test_a_job_without_a_usable_spec_is_drawn_without_ranks(live, spec, warning)
     assert [each[: len(warning)] for each in scene.warnings] == [warning] * bool(warning)
 
 
+def test_a_job_keeps_its_other_links_when_one_of_its_nodes_cannot_be_read(live):
+    damaged = nodes.hami_nvidia_node("a", rack="r1")
+    damaged["metadata"]["annotations"]["hami.io/node-nvidia-register"] = '[{"id":'
+    live.put(
+        damaged,
+        stock("b"),
+        stock("c", "r2"),
+        *job_on(["a", "b", "c"], LLAMA_8B | {"parallelism": {}}),
+    )
+
+    assert [link.id for link in live.scene(job=JOB).row_links] == ["fsdp:rack:r1:r2"]
+
+
+def test_every_device_of_a_node_with_two_resources_has_an_id_of_its_own(live):
+    live.put(stock("a", devices=2, resources={"nvidia.com/mig-1g.10gb": 3}))
+
+    ids = [device.id for device in live.scene().nodes[0].devices]
+
+    assert len(ids) == len(set(ids)) == 5
+    assert live.describe("device", ids[0]).subtitle != live.describe("device", ids[-1]).subtitle
+
+
 def test_a_job_that_is_gone_is_named(live):
     assert live.scene(job="a/b").warnings == ["no job named a/b holds a device"]
 
