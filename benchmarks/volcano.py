@@ -45,7 +45,7 @@ TARGET = 1.25
 # Half of the shipped timeout, so that a call that comes near it fails and is counted.
 TIMEOUT = "500ms"
 # A short period keeps the wait for the next cycle out of the figure.
-FLAGS = ("--percentage-nodes-to-find=100", "--schedule-period=100ms")
+PERIOD = "--schedule-period=100ms"
 LONGEST_RUN_SECONDS = 1200
 
 
@@ -54,6 +54,7 @@ class Side:
     url: str
     process: Process
     verbs: tuple[str, ...]
+    percentage: int
 
 
 class Gang:
@@ -90,7 +91,9 @@ async def _run(sandbox: Sandbox, volcano: Volcano, name: str, side: Side, pods: 
         "extender.httpTimeout": TIMEOUT,
         **{f"extender.{verb}Verb": verb for verb in side.verbs},
     }
-    scheduler = await volcano.start_scheduler(plugin, *FLAGS)
+    scheduler = await volcano.start_scheduler(
+        plugin, PERIOD, f"--percentage-nodes-to-find={side.percentage}"
+    )
     controllers = await volcano.start_controllers()
     await volcano.ready()
     scheduler.log.write_text("")
@@ -130,7 +133,7 @@ def _slowest_calls(metrics: str) -> str:
     )
 
 
-async def _compare(folder: Path, pods: int, nodes: int, repeats: int) -> None:
+async def _compare(folder: Path, pods: int, nodes: int, repeats: int, percentage: int) -> None:
     async with open_sandbox(kubelets=False) as sandbox:
         plane, volcano = sandbox.control_plane, Volcano(sandbox, folder)
         await define_kinds(sandbox)
@@ -147,8 +150,9 @@ async def _compare(folder: Path, pods: int, nodes: int, repeats: int) -> None:
                 f"http://volcano:{token}@{address}/volcano",
                 sandbox.extender.process,
                 (*verbs, "jobEnqueueable"),
+                percentage,
             ),
-            "do-nothing": Side(f"http://{peer.address}/volcano", peer.process, verbs),
+            "do-nothing": Side(f"http://{peer.address}/volcano", peer.process, verbs, percentage),
         }
         runs: dict[str, list[float]] = {name: [] for name in sides}
         for _ in range(repeats):
@@ -171,14 +175,15 @@ async def _compare(folder: Path, pods: int, nodes: int, repeats: int) -> None:
 )
 @click.option("--case", "cases", multiple=True, type=click.Choice(list(CASES)), default=list(CASES))
 @click.option("--repeats", type=click.IntRange(1), help="Default: 5 small, 1 large.")
-def main(folder: Path | None, cases: Sequence[str], repeats: int | None) -> None:
+@click.option("--sampled", is_flag=True, help="Let Volcano stop its search early, as by default.")
+def main(folder: Path | None, cases: Sequence[str], repeats: int | None, sampled: bool) -> None:
     if folder is None:
         click.echo(f"Skipped: set {FOLDER_VARIABLE} to the folder with Volcano's programs.")
         return
     for case in cases:
         pods, nodes, usual = CASES[case]
         click.echo(f"A gang of {pods} pods on {nodes:,} nodes")
-        asyncio.run(_compare(folder, pods, nodes, repeats or usual))
+        asyncio.run(_compare(folder, pods, nodes, repeats or usual, 0 if sampled else 100))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from extender.scheduling.filter import judge
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Reason
 from extender.scheduling.request import Request
+from extender.scheduling.volcano.nodes import refuse_unassigned
 from extender.training.layouts import smallest_job
 from extender.training.spec import read_spec
 from extender.v1.explain_pb2 import ExplainRequest, ExplainResponse, NodeVerdict
@@ -67,6 +68,8 @@ async def _explain_pending(
         return reply
     # A job's own holds are no obstacle to it, and its plan accounts for other jobs'.
     verdicts = judge(cache, request, priority=FACTS_ONLY if request.is_planned else None)
+    if pod.spec.scheduler_name in (volcano := live.settings.dialects.volcano).scheduler_names:
+        refuse_unassigned(cache, volcano, request, verdicts)
     verdicts.refuse(~offerable(cache, pod), _RULED_OUT)
     known = np.flatnonzero(cache.hosts.name[: cache.hosts.size])
     judged = _Verdicts(
@@ -104,7 +107,7 @@ def _analysis(
 
 def _conclude(reply: ExplainResponse, request: Request, fitting: int, nodes: int) -> None:
     placement = reply.placement
-    reply.schedulable = bool(placement.pods) if request.is_planned else fitting > 0
+    reply.schedulable = fitting > 0 and (bool(placement.pods) or not request.is_planned)
     if not reply.schedulable:
         nearest = next((each.reason for each in reply.nodes), "the cluster has no nodes")
         reply.summary = f"waits: {placement.blocked if fitting else nearest}"

@@ -252,6 +252,8 @@ async def test_a_pod_waits_rather_than_bind_to_a_plugin_that_would_fail_it(clust
         return "default/lone" in json.dumps(await cluster.extender.call("ListPending"))
 
     await eventually(listed, "the pod to be listed as waiting")
+    explained = await cluster.extender.call("Explain", {"pod": "default/lone"})
+    assert explained["summary"].startswith("waits: Volcano does not assign")
 
 
 async def test_keep_within_finds_the_rack_in_which_preemption_works(cluster):

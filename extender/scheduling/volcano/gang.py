@@ -25,12 +25,12 @@ class Gang:
         """A new plan on the allowed host rows, around the ranks placed so far in this trial."""
         job, offered = self.job, HostSet.of(allowed)
         job.note(request, offered)
-        if job.blocked and job.blocked[1] == changes(self._cache):
+        if job.blocked and job.blocked[1] == changes(self._cache, self._holds):
             return job.blocked[0]
         rank = job.rank(request.uid, request.member) or 0
         plan = self._holds.sketch(job, (request, rank, offered))
         if isinstance(plan, Reason):
-            job.blocked = plan, changes(self._cache)
+            job.blocked = plan, changes(self._cache, self._holds)
             return plan
         if job.plan is None:
             for listener in self._holds.on_plan:

@@ -14,6 +14,7 @@ from extender.objects.pod import Pod
 from extender.scheduling.ask import MemoryFinding
 from extender.scheduling.filter import judge, rooms
 from extender.scheduling.jobs.booker import Booker
+from extender.scheduling.jobs.holds import Holds
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
@@ -50,13 +51,20 @@ class Offers:
 def verdicts_for(cache: Cache, settings: VolcanoSettings, request: Request) -> Verdicts:
     """For every host row, from bound pods and holds alone."""
     verdicts = judge(cache, request)
+    refuse_unassigned(cache, settings, request, verdicts)
+    return verdicts
+
+
+def refuse_unassigned(
+    cache: Cache, settings: VolcanoSettings, request: Request, verdicts: Verdicts
+) -> None:
+    """Rule out the host rows whose plugin needs an assignment that nothing would write."""
     assigned = (*_ASSIGNED_BY_VOLCANO, *settings.assigned_dialects)
     for demand in request.demands:
         for table in cache.tables(demand.resource):
             if table.kind.steered and table.kind.dialect not in assigned:
                 hosts = table.host[: table.size]
                 verdicts.refuse(hosts[hosts > 0], _unassigned(table.kind.dialect))
-    return verdicts
 
 
 def _unassigned(dialect: str) -> Reason:
@@ -64,9 +72,9 @@ def _unassigned(dialect: str) -> Reason:
     return Reason("unassigned", text)
 
 
-def changes(cache: Cache) -> int:
+def changes(cache: Cache, holds: Holds) -> int:
     """Goes up whenever a verdict may have changed."""
-    return cache.generation + cache.gains + cache.ledger.releases
+    return cache.generation + cache.gains + cache.ledger.releases + holds.changes
 
 
 def with_guests(cache: Cache, priority: float, guests: Iterable[Guest]) -> tuple[Booker, bool]:

@@ -140,12 +140,12 @@ class Placer:
         return ranking.tier_scores() if request.pod.spec.states_preferences else ranking.scores()
 
     def _current(self, task: Task) -> _Sheet:
-        if task.sheet.changes != changes(self._cache):
+        if task.sheet.changes != changes(self._cache, self.scheduler.holds):
             task.sheet = self._sheet_for(task.request)
         return task.sheet
 
     def _sheet_for(self, request: Request) -> _Sheet:
-        sheet, shape, now = self._sheet, request.shape, changes(self._cache)
+        sheet, shape, now = self._sheet, request.shape, changes(self._cache, self.scheduler.holds)
         if sheet is None or (sheet.changes, sheet.shape) != (now, shape):
             verdicts = verdicts_for(self._cache, self.scheduler.settings.dialects.volcano, request)
             by_code = [None, *verdicts.reasons.values]
