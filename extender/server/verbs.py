@@ -1,7 +1,6 @@
 """kube-scheduler's extender protocol. Its wire spellings stop here."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
@@ -20,6 +19,7 @@ from extender.server.binder import Binder
 from extender.server.metrics import Metrics
 from extender.server.notices import Notices
 from extender.server.restorer import Restorer
+from extender.server.verb_route import verb_route
 from extender.workloads.membership import Membership
 
 T = TypeVar("T")
@@ -121,20 +121,10 @@ class Verbs:
     def _route(
         self, verb: str, kind: type[T], answer: Callable[[T], Awaitable[bytes]]
     ) -> web.RouteDef:
-        decoder = msgspec.json.Decoder(kind)
-
-        async def handle(request: web.Request) -> web.Response:
-            started = time.perf_counter()
-            try:
-                arguments = decoder.decode(await request.read())
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise web.HTTPBadRequest(text=f"not a {verb} call: {error}") from error
-            body = await answer(arguments)
+        def follow_up() -> None:
             asyncio.get_running_loop().call_soon(self._scheduler.adviser.follow_up)
-            self._metrics.observe_verb(verb, time.perf_counter() - started)
-            return web.Response(body=body, content_type="application/json")
 
-        return web.post(f"/{verb}", handle)
+        return verb_route(self._metrics, verb, kind, answer, follow_up)
 
     async def _filter(self, offer: _Offer) -> bytes:
         member = await self.member(offer.pod)

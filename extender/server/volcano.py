@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -30,11 +30,10 @@ from extender.scheduling.volcano.placer import Placer, Task
 from extender.server import volcano_wire as wire
 from extender.server.metrics import Metrics
 from extender.server.notices import Notices
+from extender.server.verb_route import verb_route
 from extender.workloads.membership import Membership
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 # A pod that waits alone is the latest task in every cycle, and its workload may be rescaled.
 _REREAD_SECONDS = 5.0
@@ -69,28 +68,12 @@ class VolcanoVerbs:
         placer.on_placed.append(notices.placed)
 
     def routes(self) -> list[web.RouteDef]:
+        metrics = self._metrics
         return [
-            self._route("predicate", wire.PredicateCall, self._predicate),
-            self._route("prioritize", wire.PrioritizeCall, self._prioritize),
-            self._route("jobEnqueueable", wire.EnqueueCall, self._job_enqueueable),
+            verb_route(metrics, "volcano/predicate", wire.PredicateCall, self._predicate),
+            verb_route(metrics, "volcano/prioritize", wire.PrioritizeCall, self._prioritize),
+            verb_route(metrics, "volcano/jobEnqueueable", wire.EnqueueCall, self._job_enqueueable),
         ]
-
-    def _route(
-        self, verb: str, kind: type[T], answer: Callable[[T], Awaitable[bytes]]
-    ) -> web.RouteDef:
-        decoder, label = msgspec.json.Decoder(kind), f"volcano_{verb}"
-
-        async def handle(request: web.Request) -> web.Response:
-            started = time.perf_counter()
-            try:
-                call = decoder.decode(await request.read())
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise web.HTTPBadRequest(text=f"not a {verb} call: {error}") from error
-            body = await answer(call)
-            self._metrics.observe_verb(label, time.perf_counter() - started)
-            return web.Response(body=body, content_type="application/json")
-
-        return web.post(f"/volcano/{verb}", handle)
 
     async def _predicate(self, call: wire.PredicateCall) -> bytes:
         if objection := self._not_serving():
