@@ -41,7 +41,8 @@ async def _fill(sandbox: Sandbox, node_count: int, pod_count: int) -> None:
     service = pod("service", {"cpu": "500m", "memory": "1Gi"}, node=fleets.node_name(0))
     numbers = range(len(objects) - node_count, pod_count)
     places = {f"service-{n}": fleets.node_name(n % node_count) for n in numbers}
-    await clones.store(sandbox.control_plane, await _as_stored(sandbox, service), places)
+    original = await _as_stored(sandbox, service)
+    await clones.store(sandbox.control_plane, original, places, watched=False)
 
 
 async def _as_stored(sandbox: Sandbox, manifest: Manifest) -> Manifest:

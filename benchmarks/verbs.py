@@ -35,6 +35,8 @@ class Times:
     filter_ms: list[float] = field(default_factory=list)
     both_ms: list[float] = field(default_factory=list)
     passed: list[int] = field(default_factory=list)
+    between_ms: list[float] = field(default_factory=list)
+    """The client's own time between the two calls, in which a server may work unseen."""
 
     @property
     def median_ms(self) -> float:
@@ -107,7 +109,9 @@ class Bench:
         passed, scoring = reply.get("NodeNames") or [], 0.0
         # As kube-scheduler does. HAMi passes one node, and so is never asked for scores.
         if len(passed) > 1:
+            filtered_at = client.received_at
             scoring, scores = client.post("/prioritize", {**arguments, "NodeNames": passed})
+            times.between_ms.append(1000 * (client.received_at - scoring - filtered_at))
             if not scores:
                 raise click.ClickException("prioritize scored no node")
         times.filter_ms.append(1000 * filtering)
@@ -130,7 +134,8 @@ def _report(case: str, times: dict[str, Times], judged: bool) -> None:
     click.echo(
         f"{case}\n"
         f"  ours        median {ours.median_ms:6.2f} ms, p99 {ours.p99_ms:6.2f} ms; filter alone "
-        f"{np.median(ours.filter_ms):.2f} ms, passing {np.mean(ours.passed):.0f} nodes\n"
+        f"{np.median(ours.filter_ms):.2f} ms, passing {np.mean(ours.passed):.0f} nodes; "
+        f"untimed between the calls {np.median(ours.between_ms or 0):.2f} ms\n"
         f"  do-nothing  median {floor.median_ms:6.2f} ms, p99 {floor.p99_ms:6.2f} ms\n"
         f"  ratio       median {at_most(median, 1.5) if judged else f'{median:.2f}'}, "
         f"p99 {at_most(p99, 3) if judged else f'{p99:.2f}'}"

@@ -18,6 +18,7 @@ class TimedClient:
     """One kept-alive connection, like kube-scheduler's. It blocks, and so times only the server."""
 
     def __init__(self, address: str) -> None:
+        self.received_at = 0.0
         self._address = address
         host, _, port = address.rpartition(":")
         self._socket = socket.create_connection((host, int(port)))
@@ -36,14 +37,14 @@ class TimedClient:
         started = time.perf_counter()
         self._socket.sendall(request)
         size = self._receive_reply()
-        seconds = time.perf_counter() - started
+        self.received_at = time.perf_counter()
 
         received: Any = SimpleNamespace(makefile=lambda _: io.BytesIO(self._buffer[:size]))
         response = http.client.HTTPResponse(received)
         response.begin()
         if response.status != 200:
             raise RuntimeError(f"{path} answered {response.status}: {response.read()[:200]!r}")
-        return seconds, msgspec.json.decode(response.read())
+        return self.received_at - started, msgspec.json.decode(response.read())
 
     def close(self) -> None:
         self._socket.close()
