@@ -19,6 +19,7 @@ MAX_DEPTH = 64
 _ALIAS_ALLOWANCE = 10_000
 
 _SLIPS = (
+    (r"\{\{", "render the template first"),
     ("^```", "remove the Markdown fence"),
     (r"(^|\s)(//|/\*)", "remove the comment: JSON has none, and YAML's start with #"),
     ("\u00a0", "replace the no-break space with a plain one"),

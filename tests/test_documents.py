@@ -61,6 +61,7 @@ def test_a_merged_block_may_be_overridden_and_merged_again():
         pytest.param("#" * (5 << 20), "larger than the limit", id="large"),
         pytest.param("a: " + "9" * 5000, "cannot be read", id="long number"),
         ("```yaml\na: 1\n```", "Markdown fence"),
+        ("name: {{ .Release.Name }}", "render the template"),
         ("a:\u00a01\nb: 2", "no-break space"),
         ('// mine\n{\n "a": 1\n}', "remove the comment"),
         ("&a [*a]", "contains itself"),

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.accuracy.predictions import Prediction, predict
-from benchmarks.accuracy.runs import Row, device_of, figures_gib, is_scored, measured_gib, spec_of
+from benchmarks.accuracy.row_spec import spec_of
+from benchmarks.accuracy.runs import Row, device_of, figures_gib, has_room, is_scored, measured_gib
 from extender.errors import BadInput
 from extender.training.calibration import Band, Calibration
 from extender.training.memory import analyse
 from extender.training.verdict import demand
-from extender.units import GIB
 
 # Where a constant stays when no run bears on it. Round figures, so that no fold starts from a fit.
 PRIORS = {
@@ -21,12 +21,12 @@ PRIORS = {
     "communicator_gib": 1.0,
     "stream_units": 2.0,
     "collectives_queued": 50.0,
-    "preallocated": 0.1,
+    "layers_cached": 1.0,
     "accumulated": 0.1,
     "eager": 0.1,
     "expandable": 0.05,
 }
-_PATTERNS = ("preallocated", "accumulated", "eager", "expandable")
+_PATTERNS = ("accumulated", "eager", "expandable")
 _PRIOR_WEIGHT = 0.01  # Doubling a constant costs as much as a 1% error in one run.
 _QUALITY_C_WEIGHT = 0.25
 _OUTLIER_ERROR = 0.2  # Past this a run pulls less: its allocator may have emptied its cache.
@@ -37,6 +37,7 @@ _RUNS_FOR_ANY_BAND = 5
 _RUNS_FOR_OWN_BAND = 40
 _DEATHS_FOR_HEADROOM = 10
 _BOUNDARY_WIDTH = 0.03
+_REFUSAL_WEIGHT = 2  # Refusing a good run is worse than admitting one that dies.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def _observe(row: Row) -> list[_Observation]:
         return []
     spec, priors = spec_of(row), np.array(list(PRIORS.values()))
     points = [priors, *(priors + np.diag(priors) / 10)]
-    figures = [figures_gib(row, analyse(spec, _calibration(point)).stages) for point in points]
+    analyses = [analyse(spec, _calibration(point)).stages for point in points]
+    figures = [figures_gib(row, stages, has_room(row, analyses[0])) for stages in analyses]
     observations = []
     for counter, size in measured.items():
         predicted = np.array([each[counter] for each in figures])
@@ -129,27 +131,24 @@ def _least_absolute_error(observations: Sequence[_Observation]) -> np.ndarray:
 
 def _bands(rows: Sequence[Row], calibration: Calibration) -> dict[str, Band]:
     """A framework with few runs gets no narrower a band than all the frameworks together."""
-    ratios: dict[str, list[tuple[float, float]]] = {}
+    ratios: dict[str, list[float]] = {}
     for row in rows:
         for counter, size in measured_gib(row).items():
             if size >= _BAND_FROM_GIB:
-                stages = analyse(spec_of(row), calibration).stages
-                predicted = figures_gib(row, stages)[counter]
-                releasable = 0 if counter == "allocated" else stages[0].releasable_bytes / GIB
-                pair = size / (predicted - releasable), size / predicted
-                ratios.setdefault(row["framework"], []).append(pair)
+                predicted = figures_gib(row, analyse(spec_of(row), calibration).stages)[counter]
+                ratios.setdefault(row["framework"], []).append(size / predicted)
 
-    def band(pairs: list[tuple[float, float]]) -> Band:
-        low, high = map(np.quantile, zip(*pairs, strict=True), _BAND_QUANTILES)
+    def band(among: list[float]) -> Band:
+        low, high = np.quantile(among, _BAND_QUANTILES)
         return Band(min(1.0, round(float(low), 3)), max(1.0, round(float(high), 3)))
 
     bands = {}
-    for framework, pairs in sorted(ratios.items()):
-        own = band(pairs)
-        if len(pairs) >= _RUNS_FOR_OWN_BAND:
+    for framework, its_ratios in sorted(ratios.items()):
+        own = band(its_ratios)
+        if len(its_ratios) >= _RUNS_FOR_OWN_BAND:
             bands[framework] = own
-        elif len(pairs) >= _RUNS_FOR_ANY_BAND:
-            pooled = band([pair for each in ratios.values() for pair in each])
+        elif len(its_ratios) >= _RUNS_FOR_ANY_BAND:
+            pooled = band([ratio for each in ratios.values() for ratio in each])
             bands[framework] = Band(min(own.low, pooled.low), max(own.high, pooled.high))
     return bands
 
@@ -162,7 +161,7 @@ def _headroom(framework: str, rows: Sequence[Row], calibration: Calibration) -> 
     tried = np.arange(0, 0.3, 0.005)
     # A run close to the threshold counts in part: its like could fall on either side.
     refused = (1 + np.tanh((tried[:, None] - limits) / _BOUNDARY_WIDTH)) / 2
-    mistakes = np.where(died, 1 - refused, refused).sum(axis=1)
+    mistakes = np.where(died, 1 - refused, _REFUSAL_WEIGHT * refused).sum(axis=1)
     return round(float(tried[mistakes.argmin()]), 3)
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from benchmarks.accuracy.runs import Row, device_of, figures_gib, spec_of
+from benchmarks.accuracy.row_spec import spec_of
+from benchmarks.accuracy.runs import Row, device_of, figures_gib
 from extender.errors import BadInput
 from extender.training.calibration import CALIBRATION, Calibration
 from extender.training.memory import analyse
-from extender.training.verdict import judge
+from extender.training.verdict import Verdict, judge
 
 Prediction = dict[str, Any]
 
@@ -19,7 +20,9 @@ def predict(row: Row, calibration: Calibration = CALIBRATION) -> Prediction:
     except BadInput as error:
         return {"unsupported": str(error)}
     figures = figures_gib(row, analysis.stages)
+    # On a device of unknown size a job is neither refused nor said to fit.
+    verdict = judge(analysis, accelerator, usable_bytes).verdict if usable_bytes else Verdict.TIGHT
     return {
-        "verdict": judge(analysis, accelerator, usable_bytes).verdict.value,
+        "verdict": verdict.value,
         **{f"{counter}_gib": round(size, 3) for counter, size in figures.items()},
     }

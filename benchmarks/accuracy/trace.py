@@ -136,7 +136,8 @@ def row(name, case):
     return {
         "id": f"{name}, {case.name}",
         "framework": "hf",
-        "framework_version": f"transformers {transformers.__version__}, torch {torch.__version__}",
+        "framework_version": f"transformers {transformers.__version__}, torch {torch.__version__}"
+        ", unfused AdamW",
         "device": "H200",
         "layers": layers,
         "hidden": hidden,

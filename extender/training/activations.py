@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from extender.training.frameworks import FRAMEWORKS, Loss
 from extender.training.model import Matrix
-from extender.training.spec import DTYPE_BYTES, Spec
+from extender.training.spec import DTYPE_BYTES, RECOMPUTE_MODULES, Spec
 
 
 class LayerBytes(NamedTuple):
@@ -38,6 +38,8 @@ class Activations:
             self._norm(model.hidden) * self._stream_share + head_input
         )
         self.loss: Loss = framework.losses[spec.loss]
+        if spec.compile:
+            self.loss = framework.compiled_losses.get(spec.loss, self.loss)
         self.logit_elements = self._tokens * spec.padded_vocab
         if layout.tp > 1 and framework.split_loss:
             self.logit_elements /= layout.tp
@@ -46,13 +48,11 @@ class Activations:
 
     def layer(self, *, moe: bool) -> LayerBytes:
         """An average layer of the kind, under the spec's recompute."""
-        spec, model = self._spec, self._model
+        spec = self._spec
         tensors = self._attention | (self._moe_tensors() if moe else self._dense_tensors())
         whole = sum(tensors.values())
         if spec.recompute == "full":
-            chunk_layers = model.layers / (spec.parallelism.pp * spec.parallelism.vpp)
-            chosen = chunk_layers if spec.recompute_layers is None else spec.recompute_layers
-            share = min(1, chosen / chunk_layers) / spec.recompute_every
+            share = spec.recomputed_share
             kept = share * self._stream + (1 - share) * whole
             recomputed = whole if share else 0
         else:
@@ -68,7 +68,9 @@ class Activations:
         modules = self._spec.recompute_modules
         if not modules and self._style.selective == "alternate products":
             return self._alternate_products(moe)
-        dropped = {name for module in modules or ("core_attn",) for name in _RECOMPUTED[module]}
+        dropped = {
+            name for module in modules or ("core_attn",) for name in RECOMPUTE_MODULES[module]
+        }
         return sum(size for name, size in tensors.items() if name not in dropped)
 
     def _alternate_products(self, moe: bool) -> float:
@@ -195,15 +197,3 @@ class Activations:
         if layout.cp_kind == "all-gather" and layout.cp > 1:
             attention += 2 * kv * layout.cp  # the whole sequence's, and their gradient
         return max(mlp, attention) + self._stream + model.hidden * self._value
-
-
-# The tensors that each of Megatron's recompute modules spares.
-_RECOMPUTED = {
-    "core_attn": ("scores",),
-    "layernorm": ("attention input", "mlp input"),
-    "mla_up_proj": ("qkv",),
-    "mlp": ("mlp",),
-    "moe": ("router", "experts", "expert activations", "shared experts"),
-    "moe_act": ("expert activations",),
-    "shared_experts": ("shared experts",),
-}

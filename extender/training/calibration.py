@@ -28,6 +28,8 @@ class Calibration:
     """Gathered layers and tables whose blocks FSDP's own streams keep cached."""
     collectives_queued: float
     """Buffers of tensor-parallel collectives in the launch queue, when the host runs ahead."""
+    layers_cached: float
+    """Cache, in layers at work, where no freed gradients leave blocks for those to reuse."""
     fragmentation: Mapping[str, float]
     """By allocation pattern: cached blocks that fit nothing, over the short-lived tensors."""
     headroom: Mapping[str, float]

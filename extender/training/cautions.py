@@ -3,6 +3,8 @@
 from extender.training.frameworks import FRAMEWORKS
 from extender.training.spec import Spec
 
+_MOST_TOKENS_IN_A_STEP = 1 << 30  # Published runs stay under a tenth of this.
+
 
 def cautions(spec: Spec) -> tuple[str, ...]:
     model, layout = spec.model, spec.parallelism
@@ -28,6 +30,21 @@ def cautions(spec: Spec) -> tuple[str, ...]:
         found.append("recomputeLayers and recomputeEvery have no effect without recompute: full")
     if "parameters" in spec.offload and layout.zero < 3:
         found.append("offloading parameters needs parallelism.zero 3")
+    if (spec.global_batch or 0) * spec.seq_len > _MOST_TOKENS_IN_A_STEP:
+        found.append(
+            f"globalBatch counts sequences, not tokens: {spec.global_batch:,} of them make a step "
+            f"of {(spec.global_batch or 0) * spec.seq_len / 1e9:,.1f} billion tokens"
+        )
+    if (
+        spec.defers_reduction
+        and layout.defer_reduction is None
+        and layout.pp == 1
+        and not spec.lora
+    ):
+        found.append(
+            "the Trainer keeps unsharded gradients between microbatches; with accelerate's "
+            "sync_each_batch it does not, so then give parallelism.deferReduction: false"
+        )
     if spec.routes_unevenly:
         found.append(
             "experts are taken to be evenly loaded; without moeCapacity a busy device can need more"

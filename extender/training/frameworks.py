@@ -47,7 +47,7 @@ class Layers:
 class Framework:
     evidence: str
     """The framework whose measured runs speak for this one."""
-    allocation: Literal["preallocated", "accumulated", "eager"] = "eager"
+    allocation: Literal["accumulated", "eager"] = "eager"
     """Its pattern of allocations, which decides how the cache fragments."""
     records_streams: bool = False
     """Its asynchronous collectives delay the reuse of their buffers."""
@@ -56,6 +56,8 @@ class Framework:
     parallelism_defaults: dict[str, Any] = field(default_factory=dict)
     layers: Layers
     losses: Mapping[str, Loss]
+    compiled_losses: Mapping[str, Loss] = field(default_factory=dict)
+    """Those that are compiled whenever the layers are, and then hold less."""
     split_loss: Loss | None = None
     """The standard loss when the vocabulary is split over tp. None: the logits are gathered."""
     stage_split: Literal["even", "ends count as layers", "by compute"] = "even"
@@ -67,6 +69,11 @@ class Framework:
     """FSDP shards parameters from level 2 on, and works on CUDA streams of its own."""
     defers_reduction: Literal["never", "in pipelines", "always"] = "never"
     """When microbatches add to unsharded gradients, which are reduced once a step."""
+    pins_frozen_inputs: bool = False
+    """FSDP1's hook on a frozen, recomputed layer holds its input and that input's gradient until
+    the backward pass is over."""
+    preallocates_receives: bool = False
+    """A pipeline stage has receive buffers for every microbatch, not just those in flight."""
     flattens_updates: bool = False
     """Sharded optimizers exchange the new weights through two copies of them, one contiguous."""
     lean_master_bytes: int = 4
@@ -92,7 +99,6 @@ _NANOTRON_LOSS = Loss(8, kept=4, stranded=2)  # Subtracting the maximum makes a 
 
 _MEGATRON = Framework(
     evidence="megatron",
-    allocation="preallocated",
     lean_master_bytes=2,
     defaults={"master_weights": True, "vocab_multiple": 128},
     layers=Layers(fused_swiglu=True, score_bytes=2, expert_output_bytes=0, fp8_copies=True),
@@ -106,8 +112,10 @@ _HF = Framework(
     parallelism_defaults={"sequence_parallel": False},
     layers=Layers(fused_norm=False, autocast=True),
     # With the shifted copy of the logits that transformers 4.48 makes. Version 5 peaks at 12.
-    losses=_LOSSES | {"standard": Loss(14, kept=6)},
+    # Its only chunked losses, Liger's and TRL's, take the head in with them.
+    losses=_LOSSES | {"standard": Loss(14, kept=6), "chunked": _LOSSES["fused-linear"]},
     ddp_buckets=True,
+    pins_frozen_inputs=True,
     sharding="fsdp",
     defers_reduction="always",
 )
@@ -122,7 +130,7 @@ FRAMEWORKS = {
     "torchtitan": Framework(
         evidence="torchtitan",
         defaults={"param_dtype": "fp32", "recompute": "selective", "expandable_segments": True},
-        parallelism_defaults={"zero": 3, "etp": 1, "cp_kind": "all-gather"},
+        parallelism_defaults={"zero": 3, "etp": 1, "etp_needs_ep": True, "cp_kind": "all-gather"},
         layers=Layers(
             repeats_kv=True,
             keeps_gathered_input=True,
@@ -133,6 +141,7 @@ FRAMEWORKS = {
         # DTensor's loss spells log-softmax out, with one more fp32 temporary.
         split_loss=Loss(16, kept=4, stranded=2),
         stage_split="ends count as layers",
+        preallocates_receives=True,
         ddp_buckets=True,
         sharding="fsdp",
         defers_reduction="in pipelines",
@@ -156,6 +165,7 @@ FRAMEWORKS = {
         defaults={"master_weights": True, "fused_optimizer": False},
         parallelism_defaults={"sequence_parallel": False, "cp_kind": "all-to-all"},
         ddp_buckets=False,
+        pins_frozen_inputs=False,
         sharding="zero",
         defers_reduction="never",
         bucket_elements=500_000_000,
@@ -168,8 +178,8 @@ FRAMEWORKS = {
         parallelism_defaults={"zero": 3},
         layers=Layers(fused_norm=False, repeats_kv=True, keeps_gathered_input=True),
         # The model upcasts its logits outside the compiled loss; the chunked loss upcasts inside.
-        losses=_LOSSES
-        | {"compiled": Loss(12, kept=4), "chunked": Loss(2.25, kept=2, head_gradients=2)},
+        losses=_LOSSES | {"compiled": Loss(12, kept=4), "chunked": Loss(7, 4, head_gradients=2)},
+        compiled_losses={"chunked": Loss(2.25, kept=2, head_gradients=2)},
         sharding="fsdp",
     ),
 }

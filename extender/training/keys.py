@@ -112,7 +112,12 @@ class Section:
 
     def point_to(self, key: str, inner: "Section") -> None:
         """Let an error send the user to `key` when one of its keys is written out here."""
-        self._elsewhere |= {folded(each): f"{key}.{each}" for each in inner.keys.values()}
+        hints = {folded(each): each for each in inner.keys.values()} | inner._elsewhere
+        self._elsewhere = {name: f"{key}.{each}" for name, each in hints.items()} | self._elsewhere
+
+    def also_called(self, names: Mapping[str, str]) -> None:
+        """Let an error give our key for other tools' names, which look nothing like it."""
+        self._elsewhere |= {folded(name): key for key in names for name in names[key].split()}
 
     def __call__(self, mapping: Any, path: str) -> dict[str, Any]:
         if not isinstance(mapping, Mapping):

@@ -101,7 +101,7 @@ class Layouts:
             if (tp, cp) != (self._split.tp, self._split.cp) and spec.seq_len % (tp * cp):
                 continue
             for ep in self._choices("ep", eps):
-                etp = spec.parallelism.etp or tp
+                etp = spec.parallelism.expert_tp_with(tp, ep)
                 for each in {etp, 1} if ep > 1 and "etp" in self._knobs.axes else {etp}:
                     if devices // pp % (ep * each) == 0:
                         yield Split(tp, pp, cp, ep, each)
@@ -135,8 +135,8 @@ class Layouts:
         """None where the spec's own checks refuse the combination."""
         own, layout = self._spec, self._spec.parallelism
         changes: dict[str, Any] = split._asdict() | setting._asdict() | {"dp": self._dp(split)}
-        if layout.etp is None and split.etp == split.tp:
-            changes["etp"] = None
+        if self._etp_follows(split):
+            changes["etp"] = layout.etp
         if self._batch and not (own.grad_accum and self._keeps_accumulation(split, setting)):
             changes |= {"global_batch": self._batch, "grad_accum": None}
         if split.pp != layout.pp:
@@ -160,13 +160,15 @@ class Layouts:
     def split_changes(self, split: Split) -> int:
         """How many keys a user must change. dp follows from the others, and so may etp."""
         own = self._split
-        follows = split.etp == (self._spec.parallelism.etp or split.tp)
         uneven = split.pp != own.pp and self._spec.model.layers % split.pp > 0
         degrees = sum(new != old for new, old in zip(split[:4], own[:4], strict=True))
-        return degrees + (not follows) + uneven
+        return degrees + (not self._etp_follows(split)) + uneven
 
     def setting_changes(self, setting: Setting) -> int:
         return sum(new != old for new, old in zip(setting, self._setting, strict=True))
+
+    def _etp_follows(self, split: Split) -> bool:
+        return split.etp == self._spec.parallelism.expert_tp_with(split.tp, split.ep)
 
     def _choices(self, axis: str, values: list[int]) -> list[int]:
         return sorted({getattr(self._split, axis), *(values if axis in self._knobs.axes else ())})

@@ -41,7 +41,7 @@ class Stage:
     reserved_bytes: int
     device_bytes: int
     releasable_bytes: int
-    """Cache, counted above, that the allocator gives back when the device is full."""
+    """More cache, not counted above: the allocator keeps it only while the device has room."""
     moment: str
     """When the peak comes: `loss`, `backward`, `end of backward` or `update`."""
 
@@ -67,8 +67,11 @@ def analyse(spec: Spec, calibration: Calibration = CALIBRATION) -> Analysis:
     activations = Activations(spec)
     pattern = "expandable" if spec.expandable_segments else framework.allocation
     fragmentation = calibration.fragmentation[pattern]
+    own_blocks = framework.gradients == "fused into buffer" and not spec.expandable_segments
+    layers_cached = calibration.layers_cached if own_blocks else fragmentation
     queued, releasable = _queued_collectives(spec, calibration)
     queued_bytes = int(queued * activations.gathered_bytes)
+    held_bytes, releasable_bytes = (0, queued_bytes) if releasable else (queued_bytes, 0)
     axes = sum(
         degree > 1 for degree in (layout.tp, layout.pp, layout.cp, layout.ep, layout.dp or 1)
     )
@@ -76,35 +79,46 @@ def analyse(spec: Spec, calibration: Calibration = CALIBRATION) -> Analysis:
     headroom = calibration.headroom.get(framework.evidence, 0)
 
     stages = []
-    for index, (layers, state, moment, peak, stranded) in enumerate(footprints(spec, activations)):
+    for index, footprint in enumerate(footprints(spec, activations)):
+        state, peak = footprint.state, max(footprint.moments, key=lambda each: each.live)
         sizes = [
             int(state.weights),
             int(peak.gradients),
             int(state.optimizer),
             int(peak.activations),
             int(peak.logits),
-            int(peak.buffers + state.buffers + calibration.workspace_gib * GIB),
+            int(
+                peak.buffers + state.buffers + footprint.received + calibration.workspace_gib * GIB
+            ),
         ]
         allocated = sum(sizes)
-        cached = queued_bytes + int(
-            stranded
-            + fragmentation * (sum(peak) - state.early_gradients)
+        # Saved activations repeat a few sizes and reuse blocks well, however many there are.
+        claimed = max(
+            each.live
+            + each.stranded
+            + fragmentation * (each.live - each.activations - state.early_gradients)
+            for each in footprint.moments
+        )
+        cached = held_bytes + int(
+            claimed
+            - peak.live
+            + layers_cached * footprint.layer_bytes
             + calibration.stream_units * state.stream_unit
         )
         reserved = allocated + cached
-        runtime = int(outside + headroom * (reserved - releasable * queued_bytes))
+        runtime = int(outside + headroom * reserved)
         stages.append(
             Stage(
                 index=index,
-                layers=layers,
+                layers=footprint.layers,
                 parameters=int(state.parameters),
                 expert_parameters=int(state.expert_parameters),
                 terms=dict(zip(TERMS, (*sizes, cached, runtime), strict=True)),
                 allocated_bytes=allocated,
                 reserved_bytes=reserved,
                 device_bytes=reserved + runtime,
-                releasable_bytes=releasable * queued_bytes,
-                moment=moment,
+                releasable_bytes=releasable_bytes,
+                moment=peak.name,
             )
         )
     counts = model.parameters, model.active_parameters

@@ -1,10 +1,11 @@
 """How a job is split over its devices."""
 
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from extender.errors import BadInput
-from extender.training.keys import Section, choice, count, flag, several
+from extender.training.keys import Section, choice, count, flag, folded, several
 from extender.training.model import Model
 
 MAX_DEVICES = 1 << 20
@@ -22,6 +23,8 @@ class Parallelism:
     """Experts reuse the ranks of a stage and add none."""
     etp: int | None = None
     """Tensor parallelism inside an expert. None: see `expert_tp`."""
+    etp_needs_ep: bool = False
+    """The framework splits experts over tp, whatever `etp` is, until ep is above 1. Not a key."""
     zero: int = 0
     """1 shards optimizer state, 2 gradients too, 3 parameters too (FSDP)."""
     shard: int | None = None
@@ -38,6 +41,8 @@ class Parallelism:
     cp_kind: Literal["ring", "all-gather", "all-to-all", "hybrid"] = "ring"
     reshard_after_forward: bool | None = None
     """With zero 3. None: yes, unless there is a pipeline."""
+    defer_reduction: bool | None = None
+    """Under FSDP, microbatches add to unsharded gradients. None: as the framework does."""
 
     def __post_init__(self) -> None:
         if (devices := self.replica_devices * (self.dp or 1)) > MAX_DEVICES:
@@ -70,8 +75,17 @@ class Parallelism:
 
     @property
     def expert_tp(self) -> int:
+        return self.expert_tp_with(self.tp, self.ep)
+
+    def expert_tp_with(self, tp: int, ep: int) -> int:
         """Experts are split like other layers, as in Megatron, unless `etp` says otherwise."""
-        return self.etp or self.tp
+        return tp if self.etp_needs_ep and ep == 1 else self.etp or tp
+
+    @property
+    def reshards(self) -> bool:
+        """Whether gathered weights are freed after a layer's forward pass, and gathered again."""
+        stated = self.reshard_after_forward
+        return self.zero == 3 and (self.pp == 1 if stated is None else stated)
 
     @property
     def shard_degree(self) -> int:
@@ -121,6 +135,11 @@ class Parallelism:
             )
 
 
+def _read_zero(value: Any, path: str) -> int:
+    stage = re.sub("^(zero)?(stage)?", "", folded(value)) if isinstance(value, str) else value
+    return int(count(3, least=0)(stage, path))
+
+
 _DEGREE = count(MAX_DEVICES)
 PARALLELISM = Section(
     tp=_DEGREE,
@@ -129,7 +148,7 @@ PARALLELISM = Section(
     dp=_DEGREE,
     ep=_DEGREE,
     etp=_DEGREE,
-    zero=count(3, least=0),
+    zero=_read_zero,
     shard=_DEGREE,
     vpp=count(MAX_STAGES),
     schedule=choice("1f1b", "gpipe", also={"afab": "gpipe"}),
@@ -141,4 +160,19 @@ PARALLELISM = Section(
         also={"p2p": "ring", "a2a": "all-to-all", "ulysses": "all-to-all", "a2a+p2p": "hybrid"},
     ),
     reshard_after_forward=flag,
+    defer_reduction=flag,
+)
+PARALLELISM.also_called(
+    {
+        key: f"{word} {word}_parallel {word}_parallel_size {word}_parallel_degree "
+        f"{word}_model_parallel_size {key}_size {more}"
+        for key, word, more in (
+            ("tp", "tensor", ""),
+            ("pp", "pipeline", ""),
+            ("cp", "context", ""),
+            ("ep", "expert", ""),
+            ("dp", "data", "devices gpus num_gpus world_size nodes replicas"),
+        )
+    }
+    | {"zero": "fsdp zero_stage sharding use_distributed_optimizer", "shard": "hsdp"}
 )

@@ -3,6 +3,8 @@
 from extender.training.frameworks import FRAMEWORKS
 from extender.training.spec import Spec
 
+_MOST_SCHEDULED_PER_STAGE = 4  # Enough to make the pipeline's idle time small.
+
 
 def stage_layers(spec: Spec) -> tuple[int, ...]:
     """Layers on each pipeline rank, all its chunks together."""
@@ -36,6 +38,20 @@ def chunks_in_flight(spec: Spec, rank: int, microbatches: int) -> int:
     if layout.vpp == 1:
         return min(later_ranks + 1, microbatches)
     return min(2 * later_ranks + (layout.vpp - 1) * layout.pp + 1, microbatches * layout.vpp)
+
+
+def scheduled_microbatches(spec: Spec) -> int:
+    """Those of one run of the schedule. A longer step is taken to accumulate over several runs."""
+    return min(spec.microbatches, _MOST_SCHEDULED_PER_STAGE * spec.parallelism.pp)
+
+
+def receive_buffers(spec: Spec, rank: int) -> int:
+    """Preallocated for a chunk's input and its output's gradient, which the model's ends lack."""
+    layout = spec.parallelism
+    if not FRAMEWORKS[spec.framework].preallocates_receives:
+        return 0
+    ends = (rank == 0) + (rank == layout.pp - 1)
+    return (2 * layout.vpp - ends) * scheduled_microbatches(spec)
 
 
 def _chunk_layers(spec: Spec) -> list[int]:

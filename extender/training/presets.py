@@ -1,11 +1,12 @@
 """Well-known models by name. The shapes are those of their publishers' configurations."""
 
+import difflib
 import re
 from dataclasses import replace
 from typing import Any
 
 from extender.errors import BadInput
-from extender.training.keys import folded, nearest, shown
+from extender.training.keys import folded, shown
 from extender.training.model import Model
 
 
@@ -52,6 +53,7 @@ _MODELS = (
     _model("llama-3.2-1b", 16, 2048, 8192, 32, 8, head_dim=64, tied=True, **_LLAMA_3),
     _model("llama-3.2-3b", 28, 3072, 8192, 24, 8, tied=True, **_LLAMA_3),
     _model("mistral-7b", 32, 4096, 14336, 32, 8, vocab=32000),
+    _model("mistral-7b-v0.3", 32, 4096, 14336, 32, 8, vocab=32768),
     _model("mixtral-8x7b", 32, 4096, 14336, 32, 8, vocab=32000, **_experts(2, 8, 14336)),
     _model("mixtral-8x22b", 56, 6144, 16384, 48, 8, vocab=32000, **_experts(2, 8, 16384)),
     _model("olmo-2-7b", 32, 4096, 11008, 32, 32, **_OLMO_2),
@@ -59,6 +61,8 @@ _MODELS = (
     _model("olmo-3-7b", 32, 4096, 11008, 32, 32, **_OLMO_3),
     _model("olmo-3-32b", 64, 5120, 27648, 40, 8, **_OLMO_3),
     _model("qwen2.5-0.5b", 24, 896, 4864, 14, 2, head_dim=64, tied=True, vocab=151936, bias="qkv"),
+    _model("qwen2.5-1.5b", 28, 1536, 8960, 12, 2, tied=True, vocab=151936, bias="qkv"),
+    _model("qwen2.5-3b", 36, 2048, 11008, 16, 2, tied=True, vocab=151936, bias="qkv"),
     _model("qwen2.5-7b", 28, 3584, 18944, 28, 4, **_QWEN_2),
     _model("qwen2.5-14b", 48, 5120, 13824, 40, 8, **_QWEN_2),
     _model("qwen2.5-32b", 64, 5120, 27648, 40, 8, **_QWEN_2),
@@ -88,17 +92,21 @@ _SAME_SHAPE = {
 
 PRESETS = {model.name: model for model in _MODELS}
 PRESETS |= {name: replace(PRESETS[same], name=name) for name, same in _SAME_SHAPE.items()}
-_BY_FOLDED_NAME = {folded(name): model for name, model in PRESETS.items()}
+_BY_FOLDED_NAME = {folded(name).replace(".", ""): model for name, model in PRESETS.items()}
 
-# What a hub's name adds to the architecture's: meta-llama/Meta-Llama-3.1-8B-Instruct.
-_DECORATION = re.compile(r"^.*/|meta-(?=llama)|(-(instruct|chat|base|hf|think|preview|v0\.1))+$")
+# What a hub's name adds to the architecture's: the owner, a date such as 1124, and the tuning.
+_DECORATION = re.compile(
+    r"^.*/|meta-(?=llama)|-(\d{4}|instruct|chat|base|hf|think(ing)?|preview|v0\.[12])(?=-|$)"
+)
 
 
 def preset(name: object, path: str = "model") -> Model:
     bare = _DECORATION.sub("", str(name)[:200].strip().lower())
-    if model := _BY_FOLDED_NAME.get(folded(bare)):
+    if model := _BY_FOLDED_NAME.get(folded(bare).replace(".", "")):
         return model
+    alike = difflib.get_close_matches(bare, PRESETS, n=1, cutoff=0.7)
+    hint = f"; did you mean {alike[0]}?" if alike else "."
     raise BadInput(
-        f"{path}: no preset is named {shown(name)}; did you mean {nearest(bare, PRESETS)}? "
+        f"{path}: no preset is named {shown(name)}{hint} "
         "For any other model give the mapping from its config.json"
     )

@@ -18,6 +18,17 @@ MAX_SPEC_BYTES = 64 * 1024
 
 Dtype = Literal["fp32", "bf16", "fp16"]
 DTYPE_BYTES = {"fp32": 4, "bf16": 2, "fp16": 2}
+LINEAR_LAYERS = ("q", "k", "v", "qkv", "o", "gate", "up", "down")
+# Megatron's recompute modules, and the tensors that each spares.
+RECOMPUTE_MODULES = {
+    "core_attn": ("scores",),
+    "layernorm": ("attention input", "mlp input"),
+    "mla_up_proj": ("qkv",),
+    "mlp": ("mlp",),
+    "moe": ("router", "experts", "expert activations", "shared experts"),
+    "moe_act": ("expert activations",),
+    "shared_experts": ("shared experts",),
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,6 +86,8 @@ class Spec:
     compile: bool = False
     transformer_engine: bool = True
     loss: str = "standard"
+    keep_logits: bool = False
+    """The last pipeline stage returns every microbatch's logits when the step ends."""
     vocab_multiple: int = 1
     """The vocabulary is padded to a multiple of this times tp."""
     moe_capacity: float | None = None
@@ -124,6 +137,31 @@ class Spec:
         return -(-self.model.vocab // multiple) * multiple
 
     @property
+    def recomputed_share(self) -> float:
+        """The share of layers whose whole forward pass, collectives included, runs twice."""
+        if self.recompute != "full":
+            return 0.0
+        chunk_layers = self.model.layers / (self.parallelism.pp * self.parallelism.vpp)
+        chosen = chunk_layers if self.recompute_layers is None else self.recompute_layers
+        return min(1, chosen / chunk_layers) / self.recompute_every
+
+    @property
+    def trained_bytes(self) -> int:
+        """Of a trained weight as it is stored."""
+        # PEFT keeps adapters in fp32, unless sharding needs one type throughout.
+        peft = self.lora and FRAMEWORKS[self.framework].layers.autocast
+        if peft and self.parallelism.zero < 3 and not self.master_weights:
+            return 4
+        return DTYPE_BYTES[self.param_dtype or self.precision]
+
+    @property
+    def gradient_bytes(self) -> int:
+        if self.grad_dtype:
+            return DTYPE_BYTES[self.grad_dtype]
+        buffered = FRAMEWORKS[self.framework].gradients != "autograd"
+        return 4 if buffered and self.precision == "bf16" else self.trained_bytes
+
+    @property
     def routes_unevenly(self) -> bool:
         """Whether the router decides how many tokens a device's experts get."""
         return self.parallelism.ep > 1 and self.moe_capacity is None
@@ -133,6 +171,18 @@ class Spec:
         """Whether autocast makes 16-bit copies of fp32 weights, layer by layer."""
         mixed = self.param_dtype == "fp32" and self.precision != "fp32"
         return mixed and self.parallelism.zero < 2
+
+    @property
+    def defers_reduction(self) -> bool:
+        """Whether FSDP keeps whole gradients from one microbatch to the next."""
+        layout, framework = self.parallelism, FRAMEWORKS[self.framework]
+        sharded = framework.sharding == "fsdp" and layout.zero >= 2 and layout.shard_degree > 1
+        if not sharded or self.microbatches == 1:
+            return False
+        if layout.defer_reduction is not None:
+            return layout.defer_reduction
+        when = framework.defers_reduction
+        return when == "always" or (when == "in pipelines" and layout.pp > 1)
 
     @property
     def upcasts_frozen_weights(self) -> bool:
@@ -196,6 +246,8 @@ def spec_from_mapping(mapping: Mapping[str, Any]) -> Spec:
             raise BadInput(f"{_SPEC.keys[name]} is required")
     if given.get("precision") == "fp8":
         given |= {"precision": "bf16", "fp8": True}
+    if given.get("optimizer") == "adamw-fused":
+        given |= {"optimizer": "adamw", "fused_optimizer": True}
     if "lora" in given:
         if "rank" not in given["lora"]:
             raise BadInput("lora.rank is required")
@@ -211,21 +263,29 @@ def _defaults(record: type) -> dict[str, Any]:
 
 
 def _read_offload(value: Any, path: str) -> tuple[str, ...]:
-    return () if value is False else tuple(sorted(set(_OFFLOADED(value, path)) - {"none"}))
+    parts = _OFFLOADED(str(value).lower() if isinstance(value, bool) else value, path)
+    return tuple(sorted(set(parts) - {"none"}))
 
 
 _DTYPE_SPELLINGS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 _DTYPE = choice("bf16", "fp16", "fp32", also=_DTYPE_SPELLINGS)
-_OFFLOADED = several(
-    choice("none", "optimizer", "parameters", "activations", also={"params": "parameters"}), 4
-)
-_LINEAR_LAYERS = ("q", "k", "v", "qkv", "o", "gate", "up", "down")
-_PEFT_NAMES = {f"{name}_proj": name for name in _LINEAR_LAYERS} | {"all-linear": "all"}
+_PARTS = ("none", "optimizer", "parameters", "activations")
+_OFFLOADED = several(choice(*_PARTS, also={"params": "parameters", "false": "none"}), 4)
+# The Trainer's `optim` values.
+_OPTIMIZER_SPELLINGS = {
+    "adamw_torch_fused": "adamw-fused",
+    **dict.fromkeys(("adam", "adamw_torch"), "adamw"),
+    **dict.fromkeys(("adam_8bit", "adamw_bnb_8bit", "adamw_torch_8bit"), "adamw-8bit"),
+}
+_PEFT_NAMES = {f"{name}_proj": name for name in LINEAR_LAYERS} | {"all-linear": "all"}
 _LORA = Section(
     rank=count(1 << 16),
-    targets=several(choice(*_LINEAR_LAYERS, "all", also=_PEFT_NAMES), 16),
+    targets=several(choice(*LINEAR_LAYERS, "all", also=_PEFT_NAMES), 16),
     dropout=real(0, 1),
-    quantize=choice("none", "int8", "nf4", also={"false": "none", "int4": "nf4", "fp4": "nf4"}),
+    quantize=choice(
+        *("none", "int8", "nf4"),
+        also={"false": "none", "8bit": "int8", "4bit": "nf4", "int4": "nf4", "fp4": "nf4"},
+    ),
 )
 _SPEC = Section(
     model=read_model,
@@ -235,10 +295,7 @@ _SPEC = Section(
     global_batch=count(1 << 26),
     grad_accum=count(1 << 20),
     recompute=choice("none", "selective", "full", also={"false": "none", "true": "full"}),
-    recompute_modules=several(
-        choice("core_attn", "layernorm", "mla_up_proj", "mlp", "moe", "moe_act", "shared_experts"),
-        16,
-    ),
+    recompute_modules=several(choice(*RECOMPUTE_MODULES), 16),
     recompute_layers=count(1024, least=0),
     recompute_every=count(1024),
     parallelism=PARALLELISM,
@@ -249,7 +306,7 @@ _SPEC = Section(
     master_weights=flag,
     optimizer=choice(
         *("adamw", "adamw-8bit", "paged-adamw-8bit", "muon", "sgd", "adafactor"),
-        also={"adam": "adamw", "adam-8bit": "adamw-8bit"},
+        also=_OPTIMIZER_SPELLINGS,
     ),
     optimizer_dtype=_DTYPE,
     fused_optimizer=flag,
@@ -263,8 +320,19 @@ _SPEC = Section(
         *("standard", "compiled", "chunked", "fused-native", "fused-te", "fused-linear"),
         also={"liger": "fused-linear"},
     ),
+    keep_logits=flag,
     vocab_multiple=count(1 << 16),
     moe_capacity=real(0.1, 64),
     expandable_segments=flag,
+)
+_SPEC.also_called(
+    {
+        "seqLen": "max_length max_seq_length context_length block_size cutoff_len",
+        "microBatch": "mbs local_batch_size per_device_train_batch_size",
+        "globalBatch": "gbs train_batch_size",
+        "recompute": "gradient_checkpointing activation_checkpointing activation_checkpoint",
+        "precision": "dtype torch_dtype bf16 fp16 mixed_precision",
+        "lora": "qlora peft",
+    }
 )
 _SPEC.point_to("parallelism", PARALLELISM)

@@ -60,12 +60,7 @@ class ModelState:
         self._stored = DTYPE_BYTES[spec.param_dtype or spec.precision]
         self._fsdp = self._framework.sharding == "fsdp" and layout.zero >= 2
         self._sharded_weights = layout.zero == 3 or self._fsdp
-        # PEFT keeps adapters in fp32, unless sharding needs one type throughout.
-        upcast = spec.lora and self._framework.layers.autocast and layout.zero < 3
-        self._trained = 4 if upcast and not spec.master_weights else self._stored
-        accumulates = self._framework.gradients != "autograd" and spec.precision == "bf16"
-        usual = 4 if accumulates else self._trained
-        self._gradient = DTYPE_BYTES[spec.grad_dtype] if spec.grad_dtype else usual
+        self._trained, self._gradient = spec.trained_bytes, spec.gradient_bytes
 
         self._dense = self._layer(model.ffn, experts=0)
         self._moe = self._layer(model.shared_ffn, model.experts) if model.experts else self._dense
@@ -158,15 +153,12 @@ class ModelState:
             return spec.casts_weights * casts.compute_bytes, dequantized, 0
         table = self._head.gathered_bytes * has_table
         copies = held.gathered_bytes
-        reshards = layout.reshard_after_forward
-        if layout.zero == 3 and (layout.pp == 1 if reshards is None else reshards):
+        if layout.reshards:
             at_work_and_next = table + 2 * layer.gathered_bytes
             copies = min(copies, max(at_work_and_next, framework.group_elements * self._value))
-        if spec.microbatches > 1 and layout.shard_degree > 1:
-            if framework.defers_reduction == "always":
-                copies += held.trained * self._value
-            elif framework.defers_reduction == "in pipelines" and layout.pp > 1:
-                copies += held.trained * self._gradient
+        if spec.defers_reduction:
+            # FSDP1, under autocast, adds in the compute type, and FSDP2 in that of the reduction.
+            copies += held.trained * (self._value if framework.layers.autocast else self._gradient)
         reducing = max(layer.trained, self._head.trained * has_table) * self._gradient
         return copies, reducing + dequantized, table + layer.gathered_bytes
 

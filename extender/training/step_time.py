@@ -6,7 +6,7 @@ from typing import NamedTuple
 from extender.hardware.catalogue import Accelerator
 from extender.training.ranks import Axis, Ranks
 from extender.training.spec import Spec
-from extender.training.traffic import Pattern, Traffic, recomputed_share, traffic
+from extender.training.traffic import Pattern, Traffic, traffic
 
 # Assumptions, not measurements.
 _PEAK_SHARE = 0.6  # of the data sheet's rate, for large matrices
@@ -79,7 +79,7 @@ def compute_seconds(spec: Spec, accelerator: Accelerator) -> float:
     matrices = 2 * (model.active_parameters - looked_up) / (_FP8_SPEEDUP if spec.fp8 else 1)
     # Causal attention visits half of the square.
     attention = model.layers * spec.seq_len * (model.query_width + model.context_width)
-    again = _SELECTIVE_SHARE if spec.recompute == "selective" else recomputed_share(spec)
+    again = _SELECTIVE_SHARE if spec.recompute == "selective" else spec.recomputed_share
     # Frozen weights need no gradient of their own.
     per_token = matrices * ((2 if spec.lora else 3) + again) + attention * (3 + again)
     tokens, width = spec.micro_batch * spec.seq_len / layout.cp, model.hidden / layout.tp

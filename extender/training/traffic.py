@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from extender.training.ranks import Axis, Ranks
-from extender.training.spec import Spec
+from extender.training.spec import DTYPE_BYTES, Spec
 
 
 class Pattern(StrEnum):
@@ -46,30 +46,16 @@ def traffic(spec: Spec, ranks: Ranks | None = None) -> tuple[Traffic, ...]:
     return tuple(flows)
 
 
-def recomputed_share(spec: Spec) -> float:
-    """The share of layers whose whole forward pass, collectives included, runs twice."""
-    if spec.recompute != "full":
-        return 0.0
-    if spec.recompute_layers is None:
-        return 1 / spec.recompute_every
-    chunks = spec.parallelism.pp * spec.parallelism.vpp
-    return min(1.0, spec.recompute_layers * chunks / spec.model.layers)
-
-
 _Volumes = dict[Axis, tuple[Pattern, float, float]]
-
-
-def _value_bytes(dtype: str | None) -> int:
-    return 4 if dtype == "fp32" else 2
 
 
 def _activation_volumes(spec: Spec) -> _Volumes:
     model, layout = spec.model, spec.parallelism
     tokens = spec.microbatches * spec.micro_batch * spec.seq_len / layout.cp
-    column = tokens * _value_bytes(spec.precision)  # one value for each token of the step
+    column = tokens * DTYPE_BYTES[spec.precision]  # one value for each token of the step
     hidden = column * model.hidden
     split = layout.tp if layout.sequence_parallel else 1
-    passes = 2 + recomputed_share(spec)
+    passes = 2 + spec.recomputed_share
     layers, moe_layers = model.layers / layout.pp, model.moe_layers() / layout.pp
     # Attention and each dense or shared MLP gather and scatter once in a pass.
     blocks = 2 * layers - (0 if model.shared_ffn else moe_layers)
@@ -105,20 +91,16 @@ def local_parameters(spec: Spec) -> tuple[float, float]:
 
 def _parameter_volumes(spec: Spec, ranks: Ranks) -> _Volumes:
     layout = spec.parallelism
-    weight = _value_bytes(spec.precision)
-    accumulates_fp32 = spec.master_weights and spec.precision == "bf16"
-    gradient = _value_bytes(spec.grad_dtype or ("fp32" if accumulates_fp32 else spec.param_dtype))
+    weight, gradient = DTYPE_BYTES[spec.precision], spec.gradient_bytes
     # An adapter of rank r beside an h x h matrix has 2r/h of its parameters.
     trained = min(1.0, 2 * spec.lora.rank / spec.model.hidden) if spec.lora else 1.0
-    reshards = (
-        layout.pp == 1 if layout.reshard_after_forward is None else layout.reshard_after_forward
-    )
     if layout.zero < 3:
         gathers = trained
+    elif layout.reshards:
+        gathers = 2 * spec.microbatches
     else:
-        gathers = 2 * spec.microbatches if reshards else spec.microbatches if layout.pp == 1 else 1
-    # Sharded gradients cannot wait for the step's end, except where a pipeline keeps them whole.
-    reductions = spec.microbatches if layout.zero >= 2 and layout.pp == 1 else 1
+        gathers = spec.microbatches if layout.pp == 1 else 1
+    reductions = spec.microbatches if layout.zero >= 2 and not spec.defers_reduction else 1
     sharded = gathers * weight + reductions * trained * gradient
 
     volumes: _Volumes = {}

@@ -57,7 +57,7 @@ def demand(
 
 
 def _within(band: Band, stage: Stage) -> tuple[float, float]:
-    return band.low * (stage.device_bytes - stage.releasable_bytes), band.high * stage.device_bytes
+    return band.low * stage.device_bytes, band.high * stage.device_bytes
 
 
 def _on_any_reading(stage: Stage) -> tuple[float, float]:

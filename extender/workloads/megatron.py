@@ -31,6 +31,18 @@ _NOT_MODELLED = (
     "--decoder-seq-length",
     "--yaml-cfg",
 )
+# These move memory by an amount that the spec has no key for.
+_UNCOUNTED = (
+    "--cpu-offloading-num-layers",
+    "--fine-grained-activation-offloading",
+    "--num-distributed-optimizer-instances",
+    "--optimizer-offload-fraction",
+    "--recompute-activation-function",
+    "--swap-attention",
+    "--swap-optimizer",
+    "--lora-r",
+)
+_ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NPU_ALLOC_CONF")
 # Flags that take no value, so that an unknown word after one may hide more flags.
 _SWITCH = re.compile(r"--(use|no|disable|overlap|untie)-.*|--(bf16|fp16|swiglu|sequence-parallel)")
 _SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
@@ -46,7 +58,7 @@ class Reading(NamedTuple):
     spec: Spec  # dp is open, as in Megatron
     nodes: int | None  # from the launcher's options; 0 if there is no such option, None if unknown
     missing: tuple[str, ...]
-    doubtful: bool  # more flags may be hidden from us
+    doubtful: bool  # flags may be hidden from us, or have effects that we do not count
 
 
 def megatron_command(pod: Pod) -> CommandLine | None:
@@ -74,11 +86,13 @@ def read_command(line: CommandLine) -> Reading:
     mapping = {"model": model, "parallelism": _parallelism(flags, model["layers"])}
     spec = spec_from_mapping(mapping | _training(flags, env) | _recompute(flags))
     missing = list(dict.fromkeys(flags.hidden))
+    missing += [f"what {name} does to memory" for name in _UNCOUNTED if flags.has(name)]
+    doubtful = bool(missing)
     if not flags.has("--padded-vocab-size", "--vocab-size"):
         missing.append(f"--vocab-size (taken as {ASSUMED_VOCABULARY:,})")
     nodes = (flags.values.get("--nnodes") or flags.values.get("--num_nodes") or ["0"])[0]
     known_nodes = int(nodes) if re.fullmatch("[0-9]{1,5}", nodes) else None
-    return Reading(spec, known_nodes, tuple(missing), bool(flags.hidden))
+    return Reading(spec, known_nodes, tuple(missing), doubtful)
 
 
 class _Flags:
@@ -246,9 +260,16 @@ def _layout_chunks(text: str) -> list[int]:
 
 
 def _recompute(flags: _Flags) -> dict[str, Any]:
-    granularity = flags.word("--recompute-granularity", "none")
-    if flags.has("--recompute-activations") or granularity == "selective":
-        return {"recompute": "selective", "recomputeModules": flags.words("--recompute-modules")}
+    # Older versions and their forks ask for full recompute with --checkpoint-activations.
+    unstated = "full" if flags.has("--checkpoint-activations") else "none"
+    granularity = flags.word("--recompute-granularity", unstated)
+    if flags.has("--recompute-activations", "--moe-layer-recompute") or granularity == "selective":
+        modules = flags.words("--recompute-modules") or ["core_attn"]
+        modules = modules + ["moe"] * flags.has("--moe-layer-recompute")
+        return {
+            "recompute": "selective",
+            "recomputeModules": None if modules == ["core_attn"] else modules,
+        }
     block = flags.word("--recompute-method") == "block" and granularity == "full"
     layers = flags.number("--recompute-num-layers") if block else None
     return {"recompute": granularity, "recomputeLayers": layers}
@@ -266,7 +287,7 @@ def _training(flags: _Flags, env: dict[str, str]) -> dict[str, Any]:
     engine = flags.word("--transformer-impl", "transformer_engine") != "local"
     unfused = flags.word("--attention-backend") in ("unfused", "local")
     micro_batch = flags.number("--micro-batch-size")
-    allocator = env.get("PYTORCH_CUDA_ALLOC_CONF", "") + env.get("PYTORCH_NPU_ALLOC_CONF", "")
+    allocator = "".join(env.get(name, "") for name in _ALLOCATOR_VARIABLES)
     return {
         "framework": "megatron",
         "seqLen": flags.number(*_REQUIRED[3]),

@@ -137,6 +137,65 @@ def test_more_recompute_needs_less():
     assert needs == sorted(set(needs), reverse=True)
 
 
+def test_a_long_pipeline_does_not_fragment_by_what_it_holds():
+    one, many = (job(layout={"pp": 8}, gradAccum=microbatches) for microbatches in (1, 8))
+
+    assert term("activations", many) > 5 * term("activations", one)
+    assert term("fragmentation", many) == pytest.approx(term("fragmentation", one), rel=0.01)
+
+
+def test_fsdp1_holds_each_frozen_layers_input_and_its_gradient():
+    def activations(framework):
+        keys = {"recompute": "full", "lora": {"rank": 8}}
+        return term(
+            "activations", job("llama-2-70b", framework, layout={"dp": 2, "zero": 3}, **keys)
+        )
+
+    assert activations("hf") - activations("deepspeed") == pytest.approx(80 * 8192 * 8192 * 2)
+
+
+def test_the_trainer_accumulates_whole_gradients_under_fsdp_unless_told_not_to():
+    deferring, syncing = (
+        analyse(job("llama-3.1-70b", "hf", layout={"dp": 32, "zero": 3} | keys, gradAccum=4))
+        for keys in ({}, {"deferReduction": False})
+    )
+
+    extra = deferring.worst().allocated_bytes - syncing.worst().allocated_bytes
+    assert extra == pytest.approx(2 * deferring.parameters, rel=0.001)
+    assert "deferReduction" in deferring.warnings[0]
+    assert not syncing.warnings
+
+
+def test_kept_logits_cost_the_last_stage_one_tensor_a_microbatch():
+    kept, freed = (
+        job(framework="torchtitan", layout={"pp": 2, "dp": 8}, gradAccum=4, keepLogits=keep)
+        for keep in (True, False)
+    )
+
+    assert term("logits", kept, 1) - term("logits", freed, 1) == 4 * 8192 * 128256 * 2
+    assert analyse(kept).stages[0] == analyse(freed).stages[0]
+
+
+def test_torchtitan_splits_experts_over_tp_until_ep_takes_its_ranks():
+    def held(**layout):
+        stages = analyse(job("mixtral-8x7b", "torchtitan", layout={"dp": 4} | layout)).stages
+        return stages[0].expert_parameters
+
+    assert held() == 4 * held(tp=4) == 2 * held(tp=4, ep=2)
+
+
+def test_torchtunes_chunked_loss_keeps_fp32_chunks_unless_it_is_compiled():
+    def logits(compiled):
+        keys = {"compile": compiled, "lora": {"rank": 8}, "recompute": "full"}
+        return term("logits", job("llama-3.2-1b", "torchtune", **keys))
+
+    assert logits(False) > 3 * logits(True) > 0
+
+
+def test_a_batch_given_in_tokens_is_pointed_out():
+    assert "counts sequences, not tokens" in analyse(job(globalBatch="4m")).warnings[0]
+
+
 def test_a_pod_is_judged_by_its_own_stages():
     spec = job("llama-3.1-70b", layout={"tp": 8, "pp": 4, "dp": 8, "zero": 1}, microBatch=4)
 
@@ -238,3 +297,4 @@ def test_any_valid_spec_has_a_coherent_analysis_and_can_be_written_back(mapping)
         assert sum(stage.terms.values()) == stage.device_bytes
         assert stage.allocated_bytes <= stage.reserved_bytes < stage.device_bytes
         assert stage.allocated_bytes <= larger.allocated_bytes
+        assert stage.device_bytes <= larger.device_bytes + len(TERMS)  # Each term is rounded down.

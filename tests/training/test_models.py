@@ -46,6 +46,19 @@ def test_a_family_is_counted_as_transformers_builds_it(family):
     assert not model.unverified
 
 
+@pytest.mark.parametrize(
+    ("hub_name", "name"),
+    [
+        ("allenai/Olmo-3-1025-7B", "olmo-3-7b"),
+        ("Qwen/Qwen3-235B-A22B-Thinking-2507", "qwen3-235b-a22b"),
+        ("mistralai/Mistral-7B-Instruct-v0.2", "mistral-7b"),
+        ("mistralai/Mistral-7B-Instruct-v0.3", "mistral-7b-v0.3"),
+    ],
+)
+def test_a_hubs_name_finds_its_preset(hub_name, name):
+    assert preset(hub_name).name == name
+
+
 def test_trinity_large_has_its_published_size():
     model = preset("Trinity Large")
 

@@ -121,6 +121,11 @@ def test_what_is_not_stated_takes_megatrons_defaults():
             "--recompute-granularity full --recompute-method block --recompute-num-layers 0",
             {"recompute": "full", "recompute_layers": 0},
         ),
+        ("--checkpoint-activations", {"recompute": "full"}),
+        (
+            "--moe-layer-recompute",
+            {"recompute": "selective", "recompute_modules": ("core_attn", "moe")},
+        ),
         ("--use-distributed-optimizer", {"zero": 1}),
         ("--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads", {"zero": 2}),
         (
@@ -152,6 +157,13 @@ def test_a_reading_says_what_it_could_not_find():
     )
 
     assert training.missing == ("the flags in $MORE", "--vocab-size (taken as 32,000)")
+    assert training.doubtful
+
+
+def test_a_flag_whose_saving_is_not_counted_is_named_and_rules_out_a_refusal():
+    training = training_of(script(f"python x.py {FLAGS} --cpu-offloading-num-layers 20"), 8)
+
+    assert training.missing == ("what --cpu-offloading-num-layers does to memory",)
     assert training.doubtful
 
 
