@@ -13,11 +13,12 @@ TARGET_SECONDS = {"crash": 15, "stop": 2}
 @click.command()
 @click.option("--faults", type=click.IntRange(min=1), default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True)
-def main(faults: int, seed: int) -> None:
+@click.option("--only", type=click.Choice(KINDS), multiple=True, help="Leave the other kinds out.")
+def main(faults: int, seed: int, only: tuple[str, ...]) -> None:
     """Cause faults under a stream of pods, with the chart's default values."""
     # Our own watches lose the API server too, on purpose.
     logging.getLogger("extender.kube.watch").setLevel(logging.ERROR)
-    findings = asyncio.run(run_chaos(faults, seed, values={}, say=click.echo))
+    findings = asyncio.run(run_chaos(faults, seed, values={}, say=click.echo, kinds=only or KINDS))
     met = True
     click.echo(f"\n{'Resumed after':18} {'times':>5} {'median':>8} {'worst':>8} {'target':>7}")
     for kind in filter(findings.resume_seconds.__contains__, KINDS):

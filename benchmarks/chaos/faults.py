@@ -5,7 +5,7 @@ import json
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -37,14 +37,27 @@ class Faults:
         self._release = release
         self._plane = release.sandbox.control_plane
         self._findings = findings
+        self._stopping: asyncio.Task[int] | None = None
+
+    async def recover(self, fault: str) -> None:
+        """Start again what has ended, as a kubelet would, and wait until all are ready."""
+        stopping, self._stopping = self._stopping, None
+        if stopping and (status := await stopping):
+            self._findings.bad_exits.append(f"status {status} on SIGTERM")
+        for replica in self._release.replicas.values():
+            if not replica.process.running:
+                if fault not in ("crash", "stop"):
+                    self._findings.bad_exits.append(f"after {fault}: {replica.process.log_tail()}")
+                replica.process.spawn()
+            await replica.process.wait_ready()
 
     async def crash(self) -> None:
         (await self._release.leader()).process.kill()
 
     async def stop(self) -> None:
         leader = await self._release.leader()
-        if status := await leader.process.stop():
-            self._findings.bad_exits.append(f"{leader.pod} gave status {status} on SIGTERM")
+        self._stopping = asyncio.create_task(leader.process.stop())
+        await self._release.leader(other_than=leader)
 
     async def freeze(self) -> None:
         """Until its successor leads. It then wakes in the middle of whatever it was doing."""
@@ -73,11 +86,15 @@ KINDS = ("crash", "stop", "freeze", "restart_apiserver", "cut_watch", "compact_e
 
 
 async def run_chaos(
-    count: int, seed: int, values: dict[str, object], say: Callable[[str], None]
+    count: int,
+    seed: int,
+    values: dict[str, object],
+    say: Callable[[str], None],
+    kinds: Sequence[str] = KINDS,
 ) -> Findings:
     """Install the chart with `values`, and cause `count` faults, equally many of each kind."""
     chance = random.Random(seed)
-    schedule = [KINDS[number % len(KINDS)] for number in range(count)]
+    schedule = [kinds[number % len(kinds)] for number in range(count)]
     chance.shuffle(schedule)
     findings = Findings()
     async with open_sandbox() as sandbox, installed(sandbox, values) as release:
@@ -98,7 +115,7 @@ async def run_chaos(
                         started = time.monotonic()
                         await getattr(faults, kind)()
                         seconds = await stream.scheduling_resumes() - started
-                        await _restart_extenders(release, findings, kind)
+                        await faults.recover(kind)
                     findings.resume_seconds[kind].append(seconds)
                     say(f"{number:3} {kind:18} scheduling resumed after {seconds:5.2f} s")
                 await _wind_down(sandbox, stream, findings)
@@ -117,15 +134,6 @@ async def _keep_scheduler(release: Release) -> None:
         await asyncio.sleep(0.5)
         if not release.scheduler.running:
             release.scheduler.spawn()
-
-
-async def _restart_extenders(release: Release, findings: Findings, fault: str) -> None:
-    for replica in release.replicas.values():
-        if not replica.process.running:
-            if fault not in ("crash", "stop"):
-                findings.bad_exits.append(f"after {fault}: {replica.process.log_tail()}")
-            await replica.process.start()
-        await replica.process.wait_ready()
 
 
 async def _wind_down(sandbox: Sandbox, stream: Stream, findings: Findings) -> None:

@@ -86,6 +86,8 @@ class Endpoints(dict[str, str]):
 
 
 class Release:
+    scheduler: Process
+
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.notes = ""

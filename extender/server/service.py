@@ -6,6 +6,7 @@ import logging
 import secrets
 import signal
 import socket
+from collections import Counter
 from contextlib import AsyncExitStack
 
 from aiohttp import web
@@ -207,11 +208,17 @@ class Service:
         return api
 
     def _status(self) -> Status:
-        watches = {watch.resource: watch for watch in self._sync.watches}
+        # Two watches may be of one resource, as with the plugins' ConfigMaps.
+        ages: dict[str, float] = {}
+        lists, unreadable = Counter[str](), Counter[str]()
+        for watch in self._sync.watches:
+            ages[watch.resource] = max(watch.age_seconds, ages.get(watch.resource, 0))
+            lists[watch.resource] += watch.lists
+            unreadable[watch.resource] += watch.unreadable
         return Status(
             not_ready=self._freshness.problem() or "",
             leader=self._leadership is None or self._leadership.leading,
-            watch_age_seconds={name: watch.age_seconds for name, watch in watches.items()},
-            relists={name: watch.lists for name, watch in watches.items()},
-            unreadable_objects={name: watch.unreadable for name, watch in watches.items()},
+            watch_age_seconds=ages,
+            relists=lists,
+            unreadable_objects=unreadable,
         )

@@ -8,7 +8,7 @@ from extender.sandbox.pods import hami_pod
 
 
 async def test_one_fault_of_each_kind_overbooks_nothing_and_strands_nobody():
-    findings = await run_chaos(len(KINDS), seed=1, values={"leaseSeconds": 3}, say=print)
+    findings = await run_chaos(len(KINDS), seed=1, values={"leaseSeconds": 4}, say=print)
 
     assert sorted(findings.resume_seconds) == sorted(KINDS)
     assert findings.pods > len(KINDS)

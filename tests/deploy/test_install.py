@@ -10,7 +10,6 @@ import yaml
 
 from benchmarks.chaos.release import APPS, CHART, CORE, NAME, NAMESPACE, installed
 from extender.kube.client import Api, ApiError
-from extender.sandbox.control_plane import scheduler_configuration
 from extender.sandbox.manifests import Manifests, eventually, node_path, pod_path
 from extender.sandbox.nodes import hami_nvidia_node, node, openfuyao_node
 from extender.sandbox.pods import indexed_job, job_pods, pod
@@ -22,6 +21,11 @@ PODS = "/api/v1/namespaces/default/pods"
 SLICE = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 1000}
 KEY = "hami.io/vgpu-devices-allocated"
 FORGED = {KEY: "GPU-gpu-0,NVIDIA,81000,0:;"}
+STOCK_SCHEDULER = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "leaderElection": {"leaderElect": False},
+}
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 
 
@@ -83,6 +87,21 @@ async def test_the_pod_in_the_notes_is_refused_as_they_say(release, sandbox):
     await sandbox.post(PODS, manifest)
 
     await sandbox.refusal("too-large", "GiB per device")
+
+
+async def test_an_existing_scheduler_works_with_the_printed_stanza(release, sandbox):
+    values = {"scheduler": {"enabled": False}}
+    notes = await release.helm("upgrade", CHART, "--dry-run=client", values=values)
+    folder = sandbox.control_plane.folder / "scheduler/etc/xpu-extender/tls"
+    stanza = notes.split("in the scheduler's pod.\n")[1].split("\nSee the")[0]
+    stanza = stanza.replace("SERVICE_IP:8650", release.service.address)
+    stanza = stanza.replace("/etc/kubernetes/xpu-extender", str(folder))
+    existing = await sandbox.control_plane.start_scheduler(STOCK_SCHEDULER | yaml.safe_load(stanza))
+
+    await sandbox.create(pod("by-stanza", SLICE, schedulerName="default-scheduler"))
+
+    assert KEY in (await sandbox.running("by-stanza"))["metadata"]["annotations"]
+    existing.kill()
 
 
 async def test_a_client_with_no_certificate_cannot_bind(release, sandbox):
@@ -175,8 +194,7 @@ async def test_the_extenders_token_cannot_alter_what_a_pod_runs_or_a_node_accept
 
 
 async def test_f24_with_the_extender_down_only_the_training_pod_waits(release, sandbox):
-    stock = scheduler_configuration("") | {"profiles": [{"schedulerName": "default-scheduler"}]}
-    default_scheduler = await sandbox.control_plane.start_scheduler(stock | {"extenders": []})
+    default_scheduler = await sandbox.control_plane.start_scheduler(STOCK_SCHEDULER)
     for replica in release.replicas.values():
         await replica.process.stop()
 
@@ -263,6 +281,22 @@ async def test_the_agent_may_write_one_key_on_its_own_node(sandbox):
             agent.patch(own, {"spec": {"unschedulable": True}}),
         ):
             assert "only the annotation" in await refusal(write)
+
+
+async def test_deleting_a_secret_has_an_upgrade_replace_the_authority(release, sandbox):
+    async def authority_and_its_users():
+        secrets = [await sandbox.get(f"{CORE}/secrets/{NAME}-{n}") for n in ("tls", "client-tls")]
+        [authority] = {secret["data"]["ca.crt"] for secret in secrets}
+        return authority, (await sandbox.get(f"{APPS}/deployments/{NAME}-scheduler"))["spec"]
+
+    old_authority, old_scheduler = await authority_and_its_users()
+    await sandbox.delete(f"{CORE}/secrets/{NAME}-tls")
+
+    await release.helm("upgrade", CHART, "--reuse-values")
+
+    authority, scheduler = await authority_and_its_users()
+    assert authority != old_authority
+    assert scheduler != old_scheduler
 
 
 async def test_uninstalling_leaves_no_policy_right_or_secret(release, sandbox):

@@ -8,7 +8,9 @@ from click.testing import CliRunner
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from extender.cli.main import main
+from extender.errors import Unavailable
 from extender.sandbox.manifests import eventually
+from extender.sandbox.service import Service
 from extender.server.access import MAX_REVIEWS_AT_ONCE, REMEMBER_SECONDS, Denial, Reviewer
 from extender.server.options import Address
 from tests.accounts import RBAC, account_token
@@ -83,6 +85,15 @@ def test_a_bad_flag_is_named(flag, message, tmp_path):
 @pytest.mark.parametrize("text", ["127.0.0.1:1", "[::1]:8650", ":0", "localhost:65535"])
 def test_an_address_prints_as_it_was_given(text):
     assert str(Address.parse(text)) == text
+
+
+@pytest.mark.parametrize("listener", ["api", "grpc"])
+async def test_a_port_that_is_taken_is_named(cluster, listener):
+    second = Service(cluster.control_plane, f"second-{listener}")
+    second.addresses[listener] = taken = cluster.extender.addresses[listener]
+
+    with pytest.raises(Unavailable, match=f"Error: --{listener}-listen {taken}: "):
+        await second.start()
 
 
 async def test_on_loopback_no_other_site_can_call_through_a_browser(cluster):

@@ -11,9 +11,10 @@ from extender.sandbox.manifests import eventually, in_parallel, node_path, pod_p
 from extender.sandbox.nodes import hami_nvidia_node
 from extender.sandbox.pods import indexed_job, job_pods, pod
 from extender.units import MIB
-from tests.offline import GPU, GPU_MEMORY, Offline
+from tests.offline import GPU, GPU_MEMORY, LLAMA_8B, Offline
 
 LIVE_JOBS = int(os.environ.get("CHURN_JOBS", 200))
+SPEC = LLAMA_8B | {"parallelism": {"dp": 16}}
 LABELS = {
     "verb",
     "le",
@@ -35,12 +36,12 @@ def test_f25_twenty_thousand_short_jobs_leave_nothing_in_memory():
         for number in numbers:
             # Each asks for a size of its own, so that every memo sees a new key.
             limits = {GPU: 1, GPU_MEMORY: 1000 + number}
-            if number % 50 == 0:
-                pods = job_pods(indexed_job(f"job-{number}", 2, limits))
+            if number % 51 == 0:
+                pods = job_pods(indexed_job(f"job-{number}", 2, {GPU: 8}, training=SPEC))
             else:
                 pods = [pod(f"job-{number}", limits)]
+            cluster.put(*pods)
             for each in pods:
-                cluster.put(each)
                 match number % 10:
                     case 1:
                         cluster.passing(each)
@@ -49,10 +50,12 @@ def test_f25_twenty_thousand_short_jobs_leave_nothing_in_memory():
                     case 3:
                         cluster.passing(each, ["unknown"])
                     case _:
-                        cluster.bind(each, f"n{number % 4}")
+                        cluster.bind(each, None if len(pods) > 1 else f"n{number % 4}")
             for each in pods:
                 cluster.delete(each)
-            cluster.wait(0.1)
+            if number % 10 == 0 or len(pods) > 1:
+                cluster.wait(1)
+                cluster.woken()
         cluster.wait(3600)
         gc.collect()
         return sys.getallocatedblocks()

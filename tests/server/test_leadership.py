@@ -52,7 +52,7 @@ async def bind(replica, stored):
 
 
 async def test_f11_a_standby_counts_all_that_a_frozen_leader_placed(sandbox, proxy, start):
-    a = await start("a", lease_seconds=4)
+    a = await start("a", lease_seconds=8)
     await becomes_sole_leader(sandbox, "a")
     *twenty, extra = await sandbox.create(*(pod(f"p{n}", SLICE) for n in range(21)))
 
@@ -61,7 +61,7 @@ async def test_f11_a_standby_counts_all_that_a_frozen_leader_placed(sandbox, pro
             await asyncio.Event().wait()
 
     proxy.intercept = no_news_of_pods
-    b = await start("b", lease_seconds=4, kubeconfig=proxy.kubeconfig)
+    b = await start("b", lease_seconds=8, kubeconfig=proxy.kubeconfig)
     assert "not the leader" in await bind(b, extra)
     for each in twenty:
         assert await bind(a, each) == ""
