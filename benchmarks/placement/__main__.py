@@ -12,7 +12,7 @@ PARTS = ("stream", "speed")
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--seed", "seeds", type=int, multiple=True, default=range(1, 6), show_default=True)
 @click.option("--jobs", type=click.IntRange(20), default=200, show_default=True, help="A stream's.")
-@click.option("--repeats", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--repeats", type=click.IntRange(1), default=6, show_default=True)
 def main(parts: tuple[str, ...], seeds: tuple[int, ...], jobs: int, repeats: int) -> None:
     parts = parts or PARTS
     if "stream" in parts:

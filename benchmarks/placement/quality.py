@@ -1,9 +1,8 @@
 """Our plans beside the baselines', on the same streams."""
 
-from collections import Counter
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
+from statistics import geometric_mean, mean
+from typing import NamedTuple
 
 from benchmarks.placement.baselines import best_fit, least_allocated
 from benchmarks.placement.stream import NODES, Cluster, arrivals, placing_by, run
@@ -15,52 +14,80 @@ BASELINES = {"kube-scheduler's scoring (modelled)": least_allocated, BEST_FIT: b
 _TERA = 1e12
 
 
+class Prediction(NamedTuple):
+    seed: int
+    family: str
+    crowded: bool
+    """The job had to take over half of the places that were free."""
+    cross_rack_bytes: float
+    step_seconds: float
+
+
 def compare(seeds: Sequence[int], jobs: int) -> None:
-    crossing: Counter[tuple[str, object]] = Counter()  # by seed, and by family of job
-    log_seconds: Counter[str] = Counter()
-    in_use: Counter[str] = Counter()
-    slowdowns: dict[str, list[float]] = {name: [] for name in BASELINES}
+    # Each way of placing in a cluster of its own making, and the baselines in ours.
+    alone: dict[str, list[Prediction]] = {name: [] for name in (*BASELINES, OURS)}
+    in_our_state: dict[str, list[Prediction]] = {name: [] for name in BASELINES}
+    in_use: dict[str, list[float]] = {name: [] for name in alone}
     for seed in seeds:
         cluster, stream = Cluster(seed), arrivals(seed, jobs)
         others = {name: placing_by(baseline, seed) for name, baseline in BASELINES.items()}
-        outcomes = {name: run(cluster, stream, place) for name, place in others.items()}
-        outcomes[OURS] = run(cluster, stream, cluster.plan_and_bind)
-        for name, outcome in outcomes.items():
-            in_use[name] += round(outcome.devices_in_use)
+        for name, place in {**others, OURS: cluster.plan_and_bind}.items():
+            outcome = run(cluster, stream, place)
+            in_use[name].append(outcome.devices_in_use)
             for job, nodes, free in outcome.placed:
-                sent, seconds = cluster.predict(job.layout, nodes)
-                crossing.update({(name, key): sent for key in (seed, job.layout.family, "all")})
-                log_seconds[name] += np.log(seconds)
-                for other, place in others.items() if name == OURS else ():
-                    _, theirs = cluster.predict(job.layout, place(job, free))
-                    slowdowns[other].append(seconds / theirs)
+                layout = job.layout
+                crowded = 2 * len(nodes) > (free // layout.devices_per_pod).sum()
+                kind = seed, layout.family, crowded
+                alone[name].append(Prediction(*kind, *cluster.predict(layout, nodes)))
+                for other in others if name == OURS else ():
+                    predicted = cluster.predict(layout, others[other](job, free))
+                    in_our_state[other].append(Prediction(*kind, *predicted))
 
-    count = len(seeds) * jobs
-    print_line(f"Predictions for {count} jobs on {NODES:,} nodes, seeds {list(seeds)}", bold=True)
-    columns = ("CROSS-RACK TB A STEP", "STEP TIME", "DEVICES IN USE")
+    title = f"Predictions for {len(alone[OURS]):,} jobs on {NODES:,} nodes, seeds {list(seeds)}"
+    print_line(title, bold=True)
+    _print_means(alone, in_use)
+    _print_bytes(alone[OURS], alone[BEST_FIT], in_our_state[BEST_FIT])
+    for name, theirs in in_our_state.items():
+        ratios = [a.step_seconds / b.step_seconds for a, b in zip(alone[OURS], theirs, strict=True)]
+        print_line(
+            f"Jobs slower than by {name}, in the same state: "
+            f"{at_most(sum(ratio > 1 + 1e-6 for ratio in ratios), 0)}; "
+            f"our step time over its goes from {min(ratios):.3f} to {max(ratios):.3f}"
+        )
+    devices = mean(in_use[OURS]) / mean(in_use[BEST_FIT])
+    print_line(f"Devices in use over best fit's: {at_least(round(devices, 4), 1)}")
+
+
+def _print_means(alone: dict[str, list[Prediction]], in_use: dict[str, list[float]]) -> None:
+    columns = ("CROSS-RACK TB A STEP", "STEP SECONDS (GEOMETRIC)", "DEVICES IN USE")
     rows = [
         (
             name,
-            f"{crossing[name, 'all'] / _TERA / count:,.1f}",
-            f"{np.exp((log_seconds[name] - log_seconds[OURS]) / count):.3f}",
-            f"{in_use[name] / len(seeds):,.0f}",
+            f"{_bytes(jobs) / len(jobs) / _TERA:,.1f}",
+            f"{geometric_mean(each.step_seconds for each in jobs):.2f}",
+            f"{mean(in_use[name]):,.0f}",
         )
-        for name in (*BASELINES, OURS)
+        for name, jobs in alone.items()
     ]
-    print_table(("PLACED BY", *columns), rows, right=columns)
-    ratios = {
-        key: sent / crossing[BEST_FIT, key]
-        for (name, key), sent in crossing.items()
-        if name == OURS
+    print_table(("MEANS, PLACED BY", *columns), rows, right=columns)
+
+
+def _print_bytes(ours: list[Prediction], theirs: list[Prediction], same: list[Prediction]) -> None:
+    print_line(f"Cross-rack bytes over best fit's: {at_most(_bytes(ours) / _bytes(theirs), 0.5)}")
+    groupings: dict[str, Callable[[Prediction], object]] = {
+        "seed": lambda each: each.seed,
+        "family": lambda each: each.family,
+        "whether the job took most of the free places": lambda each: each.crowded,
     }
-    print_line(f"Cross-rack bytes over best fit's: {at_most(ratios.pop('all'), 0.5)}")
-    for title, kind in (("seed", int), ("family", str)):
-        parts = [f"{key}: {ratio:.2f}" for key, ratio in ratios.items() if isinstance(key, kind)]
-        print_line(f"  by {title}: {', '.join(parts)}")
-    for name, each in slowdowns.items():
-        slower = sum(ratio > 1 + 1e-6 for ratio in each)
-        print_line(
-            f"Jobs slower than by {name}, in the same state: {at_most(slower, 0)}; "
-            f"step time over its from {min(each):.3f} to {max(each):.4f}"
+    for title, key in groupings.items():
+        parts = (
+            f"{value}: {_bytes(e for e in ours if key(e) == value) / total:.2f}"
+            for value in sorted({key(each) for each in ours}, key=str)
+            if (total := _bytes(each for each in theirs if key(each) == value))
         )
-    print_line(f"Devices in use over best fit's: {at_least(in_use[OURS] / in_use[BEST_FIT], 1)}")
+        print_line(f"  by {title}: {', '.join(parts)}")
+    print_line(f"  with best fit placing each job in our state: {_bytes(ours) / _bytes(same):.2f}")
+
+
+def _bytes(jobs: Iterable[Prediction]) -> float:
+    return sum(each.cross_rack_bytes for each in jobs)

@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+from itertools import count
 from statistics import median
 
 import msgspec
@@ -35,12 +36,17 @@ CASES = [
 
 def measure(repeats: int) -> None:
     kinds, rows, worst = {"stock": STOCK_H100, "HAMi": H100}, [], [0.0, 0.0]
-    schedulers = {plugin: fragmented(kind) for plugin, kind in kinds.items()}
+    schedulers = {plugin: (fragmented(kind), fragmented(kind)) for plugin, kind in kinds.items()}
     # As the service does, once it has loaded the cluster.
     gc.collect()
     gc.freeze()
+    turns = count()
     for plugin, layout in CASES:
-        samples = [timed_job(schedulers[plugin], layout, turn) for turn in range(repeats)]
+        pair = schedulers[plugin]
+        # The two take turns at being the twin, as their layouts in memory differ.
+        samples = [
+            timed_job(pair[at % 2], pair[~at % 2], layout, next(turns)) for at in range(repeats)
+        ]
         plain, first, later = (1000 * median(each) for each in zip(*samples, strict=True))
         worst = [max(worst[0], first / plain), max(worst[1], later / plain)]
         figures = f"{plain:.2f}", f"{first:.1f}", f"{first / plain:.0f}", f"{later / plain:.2f}"
@@ -62,34 +68,44 @@ def fragmented(kind: Kind) -> Scheduler:
     return Scheduler(load_cache(objects, settings.dialects), settings)
 
 
-def timed_job(scheduler: Scheduler, layout: Layout, turn: int) -> tuple[float, float, float]:
-    """Seconds for a plain pod, for the job's first pod, and for one of its later pods."""
-    cache = scheduler.cache
+def timed_job(
+    scheduler: Scheduler, twin: Scheduler, layout: Layout, turn: int
+) -> tuple[float, float, float]:
+    """Seconds for a plain pod, for the job's first pod, and for one of its later pods.
+
+    Plain pods take turns with the job's, on a twin of the cluster where nothing is held.
+    """
     # Another sequence length each time, so that nothing is remembered of the spec.
     pods = layout._replace(seq_len=layout.seq_len + 256 * (turn + 1)).pods(f"job-{turn}")
-    plain_pod = msgspec.convert(pod("plain", limits_for(layout.devices_per_pod)), Pod)
-    offer = msgspec.json.encode(cache.names())
-
-    def timed(asking: Pod) -> tuple[float, str]:
-        started = time.perf_counter()
-        names = msgspec.json.decode(offer, type=list[str])
-        passed = scheduler.filter(asking, names).passed
-        seconds = time.perf_counter() - started
-        assert passed.any()
-        return seconds, names[passed.argmax()]
-
-    plain = [timed(plain_pod)[0] for _ in range(LATER_PODS)]
+    plain_pods = [
+        msgspec.convert(pod(f"plain-{number}", limits_for(layout.devices_per_pod)), Pod)
+        for number in range(1 + LATER_PODS)
+    ]
+    offer = msgspec.json.encode(scheduler.cache.names())
     for each in pods:
-        cache.put_pod(each)
-    seconds = []
-    for each in pods[: 1 + LATER_PODS]:
-        took, node = timed(each)
-        seconds.append(took)
-        assumed = scheduler.assume(each, node)
-        assert isinstance(assumed, Assumed), assumed
-        cache.put_pod(assumed.pod)
-        cache.settle()
-    for each in pods:
-        cache.delete_pod(each.metadata.uid)
+        scheduler.cache.put_pod(each)
+    plain, planned = zip(
+        *(
+            (_scheduled(twin, plain_pod, offer), _scheduled(scheduler, member, offer))
+            for plain_pod, member in zip(plain_pods, pods, strict=False)
+        ),
+        strict=True,
+    )
+    for each in (*pods, *plain_pods):
+        scheduler.cache.delete_pod(each.metadata.uid)
+        twin.cache.delete_pod(each.metadata.uid)
     scheduler.holds.clear()
-    return median(plain), seconds[0], median(seconds[1:])
+    return median(plain), planned[0], median(planned[1:])
+
+
+def _scheduled(scheduler: Scheduler, asking: Pod, offer: bytes) -> float:
+    """Filter the pod and bind it. Gives the CPU seconds of decoding the names and filtering."""
+    scheduler.cache.settle()
+    started = time.thread_time()
+    names = msgspec.json.decode(offer, type=list[str])
+    passed = scheduler.filter(asking, names).passed
+    seconds = time.thread_time() - started
+    assumed = scheduler.assume(asking, names[passed.argmax()])
+    assert isinstance(assumed, Assumed), assumed
+    scheduler.cache.put_pod(assumed.pod)
+    return seconds

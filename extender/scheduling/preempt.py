@@ -63,7 +63,7 @@ def _still_stands(cache: Cache, holds: Holds, holder: Holder) -> bool:
     return (
         claim is not None
         and bool(holder.victims)
-        and holder.verified == (-1, holds.plans)
+        and holder.planned_at == holds.changes
         and bool(np.logical_or(claim.hosts, holder.job.started).all())
         and set(claim.hosts.take(overtaken(cache, claim)).tolist()) <= holder.victims.keys()
     )
@@ -95,7 +95,6 @@ def _plan(cache: Cache, holds: Holds, request: Request, rank: int, victims: Vict
         return False
     holds.hold(holder, needs, plan)
     holder.victims = {row: going[row] for row in going.keys() & set(plan.claim.hosts.tolist())}
-    holder.verified = -1, holds.plans
     return True
 
 

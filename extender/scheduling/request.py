@@ -105,7 +105,7 @@ def read_request(
     sizes_slice = _option(pod, SLICE_ANNOTATION, ("auto",)) == "auto"
     devices, job_pods = running_devices(demands), member.pods if member else 0
     try:
-        training = training_of(pod, devices, job_pods, worst_stage=worst_stage)
+        training = training_of(pod, devices, job_pods, worst_stage=True)
         warning = "" if training else why_not_judged(pod, devices, job_pods)
     except BadInput as error:
         if enforced or sizes_slice:

@@ -130,13 +130,11 @@ class Scheduler:
             request = self.request(pod, member)
         except BadInput as error:
             return reasons.bad_request(str(error))
-        self.holds.redeem(request)
-        with cache.without([uid] if uid in cache.assumed else []):
-            assumed = self._seat(request, node)
-        if isinstance(assumed, Assumed):
-            cache.assume(assumed.pod)
-        elif request.member:
-            self.holds.take_back(request.member.key, uid)
+        with self.holds.redeeming(request):
+            with cache.without([uid] if uid in cache.assumed else []):
+                assumed = self._seat(request, node)
+            if isinstance(assumed, Assumed):
+                cache.assume(assumed.pod)
         return assumed
 
     def tick(self) -> None:

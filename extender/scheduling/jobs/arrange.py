@@ -1,7 +1,8 @@
 """Gives each of a job's pods a node, given how many of them each node has room for.
 
 Many placements are built, from each way to line the pods up and each way to cut that line along
-the topology. The quickest is then refined.
+the topology. The quickest is then refined. Of those nearly as quick as the best, the one that
+leaves the largest domains whole is taken.
 """
 
 from collections.abc import Iterator
@@ -21,10 +22,12 @@ from extender.scheduling.jobs.tree import Cut, Tree
 OPEN, ABSENT = -1, -2
 
 # A placement this close to the quickest counts as its equal, if it is no slower than best fit.
-_AS_GOOD = 1.01
+_AS_GOOD = 1.015
 # With this few places, the search can afford to see them all, and to start more than once.
 _FEW_PLACES = 48
 _STARTS = 3
+# A larger job only swaps its own places. For little gain, it would break up more racks.
+_MOST_ROAMING_PODS = 16
 
 
 def arrange(
@@ -157,6 +160,8 @@ def _anchors(costs: Costs, placement: Array, pods: Array) -> Array:
 
 def _spare(sites: Array, room: Array, placement: Array, movable: Array, everywhere: bool) -> Array:
     """Unused places for the search to try: in the job's racks first, then in its blocks."""
+    if len(movable) > _MOST_ROAMING_PODS and not everywhere:
+        return movable[:0]
     left = room - np.bincount(placement.take(movable), minlength=len(room))
     nodes = np.flatnonzero(left)
     if not everywhere:

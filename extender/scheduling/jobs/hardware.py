@@ -44,7 +44,9 @@ def fleets(cache: Cache, crews: Sequence[Crew], settled: Array) -> Iterator[Flee
     no_fabric = ~cache.hosts.has_fabric[:size] & any(each.request.needs_fabric for each in crews)
     kind = 2 * model + no_fabric
     taken = kind.take(settled[model.take(settled) > 0])
-    for each in np.flatnonzero(np.bincount(taken[:1] if len(taken) else kind[model > 0])).tolist():
-        nodes = kind == each
-        name, known = models.values[each // 2 - 1]
-        yield Fleet(name, known, nodes, each % 2 + int(doubtful[nodes].all()))
+    for number in np.flatnonzero(
+        np.bincount(taken[:1] if len(taken) else kind[model > 0])
+    ).tolist():
+        nodes = kind == number
+        name, known = models.values[number // 2 - 1]
+        yield Fleet(name, known, nodes, number % 2 + int(doubtful[nodes].all()))

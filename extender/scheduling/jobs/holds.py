@@ -5,6 +5,7 @@ is bound, when its pods are gone, or when its tenure runs out.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -49,7 +50,9 @@ class Holder:
     hopeless: int | None = None
     """A digest of the last victims that would not have been enough."""
     verified: tuple[int, int] = (-1, -1)
-    """The cache's generation and the count of plans, when every place was last found sound."""
+    """The cache's generation and `Holds.changes`, when every place was last found sound."""
+    planned_at: int = -1
+    """`Holds.changes`, when its plan was made."""
     turned_away: bool = False
 
     @property
@@ -65,13 +68,17 @@ class Holds:
         """Told of each job's first plan."""
         self.restored = False
         """Whether the jobs that were partly bound when we took over have their holds back."""
-        self.plans = 0
-        """How many plans have been put in the ledger."""
+        self._plans = 0
         self._cache = cache
         self._hold_seconds = settings.scheduling.hold_seconds
         self._holders: dict[str, Holder] = {}
         self._probe = ("", 0.0)
         cache.on_pending.append(self._pod_changed)
+
+    @property
+    def changes(self) -> int:
+        """Goes up whenever a hold is made or given up."""
+        return self._plans + self._cache.ledger.releases
 
     def covers(self, request: Request) -> bool:
         """Whether the pod goes where a plan says. Only one of a job's roles need ask for that."""
@@ -165,17 +172,29 @@ class Holds:
         tenure.begin(len(needs.bound))
         claim = replace(plan.claim, priority=_RESTING) if tenure.resting else plan.claim
         self._cache.ledger.put(holder.key, claim, tenure.seconds_left)
-        self.plans += 1
+        self._plans += 1
         if job.plan is None:
             for listener in self.on_plan:
                 listener(needs.lead, plan)
-        job.plan, job.blocked, holder.victims = plan, None, {}
+        job.plan, job.blocked = plan, None
+        holder.victims, holder.planned_at = {}, self.changes
 
-    def redeem(self, request: Request) -> None:
-        """The pod is being bound: its place is its own to take, and its job is making progress."""
+    @contextmanager
+    def redeeming(self, request: Request) -> Iterator[None]:
+        """Inside, the pod is assumed or refused. Its place is its own to take."""
         holder = self._holders.get(request.member.key) if request.member else None
         if holder is None or not request.demands:
+            yield
             return
+        self._redeem(holder, request)
+        sound = holder.verified == (self._cache.generation, self.changes)
+        yield
+        # A pod is seated only in what its siblings' holds leave.
+        if sound and not holder.tenure.resting:
+            holder.verified = self._cache.generation, holder.verified[1]
+        self._take_back(holder, request.uid)
+
+    def _redeem(self, holder: Holder, request: Request) -> None:
         job, ledger = holder.job, self._cache.ledger
         rank = job.rank(request.uid, request.member)
         if rank is None or job.started[rank]:
@@ -188,10 +207,9 @@ class Holds:
         # With one pod fewer to place, a job that did not fit may.
         self._cache.gains += job.blocked is not None
 
-    def take_back(self, job_key: str, uid: str) -> None:
+    def _take_back(self, holder: Holder, uid: str) -> None:
         """If the pod's bind has failed, hold a place for it again before anyone else is asked."""
-        holder = self._holders.get(job_key)
-        if holder and uid in holder.binding and not self._cache.tenant(uid):
+        if uid in holder.binding and not self._cache.tenant(uid):
             job, rank = holder.job, holder.binding.pop(uid)
             job.started[rank] = False
             if job.plan is not None and self._cache.hosts.jammed[job.plan.placement[rank]]:
@@ -244,7 +262,7 @@ class Holds:
             return None
         requests = (self.roll.read(*worker) for worker in workers)
         request = next((each for each in requests if each and each.is_planned), None)
-        return request and self._introduced(request)
+        return self._introduced(request) if request else None
 
     def _plan(self, holder: Holder, caller: Caller | None = None) -> Reason | None:
         cache, job = self._cache, holder.job
@@ -259,10 +277,10 @@ class Holds:
             if not needs.bound and not holder.victims:
                 cache.ledger.drop(holder.key)
                 holder.tenure.end()
-            job.blocked = plan, cache.gains + cache.ledger.releases
+            job.blocked, holder.verified = (plan, cache.gains + cache.ledger.releases), (-1, -1)
             return plan
         self.hold(holder, needs, plan)
-        holder.verified = cache.generation, self.plans
+        holder.verified = cache.generation, self.changes
         cache.gains += holder.turned_away  # which wakes its waiting pods
         holder.turned_away = False
         return None
@@ -271,13 +289,17 @@ class Holds:
         """Each rank's held row, if every rank that has not started still has its place."""
         cache, job = self._cache, holder.job
         claim = cache.ledger.get(holder.key)
-        if claim is None or job.blocked or not np.logical_or(claim.hosts, job.started).all():
+        if claim is None or job.blocked:
             return None
-        generation, plans = holder.verified
-        changed = cache.hosts.rows(cache.changed_since(generation)) if plans == self.plans else None
-        if overtaken(cache, claim, changed).size:
+        generation, changes = holder.verified
+        if changes != self.changes:
+            if not np.logical_or(claim.hosts, job.started).all() or overtaken(cache, claim).size:
+                return None
+        elif (changed := cache.changed_since(generation)) and len(
+            overtaken(cache, claim, cache.hosts.rows(changed))
+        ):
             return None
-        holder.verified = cache.generation, self.plans
+        holder.verified = cache.generation, self.changes
         return claim.hosts
 
     def _is_probe(self, request: Request, hosts: Array) -> bool:
@@ -295,6 +317,6 @@ class Holds:
         if holder is not None:
             holder.job.seen = True
             if uid in self._cache.pending:
-                self.take_back(holder.key, uid)
+                self._take_back(holder, uid)
             else:
                 holder.binding.pop(uid, None)

@@ -35,6 +35,8 @@ class _Role:
     """All of them together, or a guess until a pod of the role has been filtered."""
     ranks: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     """Those that the last plan counted as this role's."""
+    examined: int = -1
+    """The bits of the last offer that the plan was checked against; all of them if none."""
 
 
 class Job:
@@ -104,10 +106,15 @@ class Job:
         One promised to a pod may have been filled by that very pod.
         """
         role = self._roles[_role_name(request)]
-        offered = role.offered.mask(self._cache.hosts.size)
-        offered[0] = True
-        reached = offered.take(held) | self._promised()
-        return not (reached.all() or reached.take(role.ranks).all())
+        # Between two calls, little more than the last pod's node drops out of the offer.
+        dropped, role.examined = role.examined & ~role.offered.bits, role.offered.bits
+        if dropped.bit_count() > 1 or dropped < 0:
+            lost = ~role.offered.mask(self._cache.hosts.size).take(held) & (held > 0)
+        elif dropped > 1:
+            lost = held == dropped.bit_length() - 1
+        else:
+            return False
+        return bool(lost.any() and (lost & ~self._promised()).take(role.ranks).any())
 
     def needs(self, siblings: Siblings, read: Reader, caller: Caller | None) -> Needs:
         cache, size = self._cache, self._cache.hosts.size
@@ -134,6 +141,7 @@ class Job:
         crews = []
         for number, role in enumerate(self._roles.values()):
             ranks = role.ranks = np.flatnonzero((roles == number) & ~self.started)
+            role.examined = -1
             if not role.offers:
                 role.offered = HostSet.of(offerable(cache, role.request.pod))
             if caller is not None and rank in ranks and offered != role.offered:

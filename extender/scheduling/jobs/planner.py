@@ -46,7 +46,7 @@ def draft(cache: Cache, needs: Needs, own: Claim | None = None) -> Plan | Reason
             pairs = zip(seating.crews, within, strict=True)
             fitting = sum(min(len(crew.ranks), int(room.sum())) for crew, room in pairs)
             # Crews mostly compete for the same room.
-            if (together := min(fitting, int(np.max(within or [0], axis=0).sum()))) > closest:
+            if (together := min(fitting, int(np.max(within, axis=0, initial=0).sum()))) > closest:
                 closest, nearest = together, f" on {fleet.name}"
             if fitting == np.count_nonzero(given == OPEN):
                 graph = graph_of(check.training.spec if check else None, needs.pods)
