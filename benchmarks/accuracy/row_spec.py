@@ -47,7 +47,7 @@ def _picked(row: Row, keys: str) -> dict[str, Any]:
 
 
 def _number(row: Row, key: str, default: int = 1) -> int:
-    return _COUNT(row.get(key) or default, key)
+    return int(_COUNT(row.get(key) or default, key))
 
 
 def _known(names: Any, known: Collection[str]) -> list[str]:

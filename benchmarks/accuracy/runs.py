@@ -34,10 +34,10 @@ def device_of(row: Row) -> tuple[Accelerator | None, int]:
     known = recognise(name, size // MIB)
     if known is None and "ascend" in name.lower():
         known = accelerator("ascend-910b")
-    if size or known:
+    if known:
         return known, size or known.usable_bytes
     nameplate = re.search(r"\b(\d{1,3}) ?gi?b\b", name, re.IGNORECASE)
-    return None, int(nameplate[1]) * GIB if nameplate else 0
+    return None, size or (int(nameplate[1]) * GIB if nameplate else 0)
 
 
 def has_room(row: Row, stages: Sequence[Stage]) -> bool:
