@@ -94,7 +94,11 @@ class NodeLocks:
         while True:
             meta = await self._read(node)
             mine = [key for key, lock in self._locks(meta).items() if lock.holder == pod.key]
-            if not mine or await self._write(meta, dict.fromkeys(mine)):
+            tenants = self._cache.tenants_on(node)
+            # A lock names no uid. A new pod of that name, or a new bind, may be using it by now.
+            if not mine or any(each.key == pod.key for each in tenants.values()):
+                return
+            if await self._write(meta, dict.fromkeys(mine)):
                 return
 
     async def sweep(self, node: str) -> None:

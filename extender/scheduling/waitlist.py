@@ -1,6 +1,8 @@
 """The pods that wait for devices, and why."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from extender.cluster.views import WaitingView
 from extender.dialects.contract import Demand, running_devices
 from extender.errors import BadInput
 from extender.objects.pod import Pod
-from extender.scheduling.reasons import Verdicts
+from extender.scheduling.reasons import HELD, UNKNOWN_NODE, Verdicts
 from extender.scheduling.request import Request
 from extender.workloads.membership import Membership, membership
 from extender.workloads.training import TRAINING
@@ -52,7 +54,9 @@ class Waitlist:
     ) -> None:
         """`request` is None for a pod that cannot be read: no change in the cluster will help."""
         self.show(pod, request, verdicts)
-        if request is not None:
+        if request is None:
+            self.refused.pop(pod.metadata.uid, None)
+        else:
             offered = HostSet.of_rows(hosts, self._cache.hosts.size)
             unseen = tuple(names[at] for at in np.flatnonzero(hosts == 0))
             self.refused[request.uid] = Refused(request, offered, unseen, self.gains)
@@ -66,6 +70,29 @@ class Waitlist:
             self._show(pod, request.demands, request.member, texts)
         if pod.metadata.uid not in self._cache.pending:
             self._unseen_since[pod.metadata.uid] = self._cache.clock()
+
+    @contextmanager
+    def waking(self, uid: str) -> Iterator[None]:
+        """One refusal earns one wake-up: the scheduler may have no node left to offer us.
+
+        If the block raises, the pod is due again.
+        """
+        refused = self.refused.pop(uid, None)
+        try:
+            yield
+        except Exception:
+            if refused and uid in self.views:
+                self.refused.setdefault(uid, replace(refused, gains=-1))
+            raise
+
+    def orphans(self) -> list[Pod]:
+        """Pods that an earlier leader refused for reasons that ended with it."""
+        return [
+            pod
+            for uid, pod in self._cache.pending.items()
+            if uid not in self.refused
+            and any(each.text in pod.status.scheduling_message for each in (HELD, UNKNOWN_NODE))
+        ]
 
     def remove(self, uid: str) -> None:
         self.views.pop(uid, None)

@@ -188,8 +188,7 @@ class Binder:
 
     async def _undo(self, pod: Pod, node: str, locked: bool) -> None:
         self._cache.forget(pod.metadata.uid)
-        tenant = self._cache.tenant(pod.metadata.uid)
-        if locked and not (tenant and tenant.node == node):
+        if locked:
             # If this fails, the next bind there or the sweep finds the lock abandoned.
             with suppress(CallFailed):
                 await self._locks.release(node, pod)

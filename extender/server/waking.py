@@ -7,6 +7,7 @@ event, and neither is our cache catching up just after its retry.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 
 from extender.kube.client import Api, CallFailed
 from extender.kube.pods import touch_pod
@@ -23,12 +24,14 @@ async def keep_time(scheduler: Scheduler) -> None:
 
 
 async def wake_pods(api: Api, scheduler: Scheduler, not_serving: Callable[[], str | None]) -> None:
+    waitlist, serving = scheduler.waitlist, False
     while True:
         await asyncio.sleep(TICK_SECONDS)
-        if not_serving():
+        served, serving = serving, not not_serving()
+        if not serving:
             continue
-        for pod in scheduler.unblocked():
+        for pod in chain([] if served else waitlist.orphans(), scheduler.unblocked()):
             await asyncio.sleep(0)
             if pod is not None:
-                with suppress(CallFailed):
+                with suppress(CallFailed), waitlist.waking(pod.metadata.uid):
                     await touch_pod(api, pod)
