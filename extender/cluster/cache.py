@@ -61,6 +61,10 @@ class Cache:
         node = self.dialects.hypernodes.labelled(node)
         name = node.metadata.name
         host = self._hosts.get(name)
+        if host is not None and host.node.metadata.uid != node.metadata.uid:
+            self.delete_node(name)  # A relist can hide the delete.
+            host = None
+        gains = self.gains
         findings = read_findings(node, self.wall())
         if host is None:
             row = self.hosts.row_of[name] = self.hosts.add_row()
@@ -81,7 +85,8 @@ class Cache:
         host.node, host.findings = node, findings
         self.gains += self._shelves.restock(host, inventories)
         self._shelves.describe(host, self.dialects.lock_keys, self.wall())
-        self._touch(name)
+        # Most events change only a lock or a handshake.
+        self._touch(name, recount=self.gains != gains)
         for listener in self.on_node:
             listener(name)
 
@@ -126,7 +131,9 @@ class Cache:
     def keep_only_pods(self, uids: set[str]) -> None:
         """Apply a full list. An assumed pod may be newer than the list, so it stays."""
         for uid in (self._tenants.keys() - uids) | (self.pending.keys() - uids):
-            if uid not in self.assumed:
+            if uid in self.assumed:
+                self._set_pending(uid, None)
+            else:
                 self.delete_pod(uid)
 
     def assume(self, pod: Pod) -> None:
@@ -216,8 +223,9 @@ class Cache:
             name for name, _ in itertools.takewhile(lambda at: at[1] > generation, newest_first)
         ]
 
-    def _touch(self, name: str) -> None:
-        self._unsettled.add(name)
+    def _touch(self, name: str, recount: bool = True) -> None:
+        if recount:
+            self._unsettled.add(name)
         self.generation += 1
         self._changed_at.pop(name, None)
         self._changed_at[name] = self.generation

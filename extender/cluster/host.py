@@ -59,7 +59,7 @@ class Host:
     locked_at: float = 0.0
 
     def unless_unregistered(self, inventory: Inventory, node: Node) -> Inventory:
-        """A sharing plugin's slots look like a stock plugin's devices once its registration is gone.
+        """A sharing plugin's slots look like stock devices once its registration is gone.
 
         A real change of plugin changes their number too.
         """
@@ -112,6 +112,7 @@ class Host:
             if tenant.holdings
         ]
         notes = [stock.inventory.note for stock, _ in usages if stock.inventory.note]
+        notes += sorted(note for _, usage in usages for note in usage.notes)
         return NodeView(
             name=self.node.metadata.name,
             labels=dict(self.node.metadata.labels),

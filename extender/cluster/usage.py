@@ -1,19 +1,24 @@
 """Who holds what on one inventory, always worked out afresh from the node's pods."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 
 from extender.cluster.tables import DEVICE_AMOUNTS, SLOTS, Array, DeviceTable
 from extender.cluster.tenant import Tenant
 from extender.dialects.contract import Holding
+from extender.dialects.sizing import WHOLE
 from extender.hardware.device import Grant, Hardware, Inventory
 from extender.objects.pod import Lifetime, peak
 
 Amounts = tuple[int, ...]
 
 UNREGISTERED = "its device plugin's registration has gone"
+_UNREADABLE = "cannot parse the assignment of a pod on the node"
+_HELD_TWICE = "two pods on the node are recorded as having the same whole device"
 
 # Annotations can say anything; the columns hold 32 bits.
 _MOST = 2**30
@@ -36,6 +41,8 @@ class Usage:
     lost: list[tuple[str, str]] = field(default_factory=list)
     """Each pod with a device that is no longer there, and that device's id."""
     problem: str = ""
+    notes: list[str] = field(default_factory=list)
+    """The particulars, which a reason must leave out."""
 
     def totals(self, width: int) -> Array:
         totals = [(0,) * DEVICE_AMOUNTS] * width
@@ -63,14 +70,22 @@ def tally(table: DeviceTable, inventory: Inventory, tenants: Iterable[Tenant]) -
         grants = tuple((Lifetime.APP, grant) for grant in inventory.taken)
         holdings.append(("", Holding(inventory.resource, 0, grants)))
     unplaced: list[tuple[str, int]] = []
+    owners: dict[str, str] = {}
     for pod, holding in holdings:
-        usage.problem = usage.problem or holding.problem
+        if holding.problem:
+            usage.problem = _UNREADABLE
+            usage.notes.append(f"{pod}: {holding.problem}")
         if not holding.grants:
             unplaced.append((pod, holding.count))
             continue
         by_device: dict[str, list[tuple[Lifetime, Grant]]] = {}
         for lifetime, grant in holding.grants:
             by_device.setdefault(grant.device_id, []).append((lifetime, grant))
+            # MindCluster's plugin may swap two pods' chips, and records that one pod at a time.
+            # In between, one chip is listed twice and the other only looks free.
+            if grant.template == WHOLE and owners.setdefault(grant.device_id, pod) != pod:
+                usage.problem = usage.problem or _HELD_TWICE
+                usage.notes.append(f"{pod}: {owners[grant.device_id]} has {grant.device_id} too")
         for device_id, parts in by_device.items():
             if device_id not in positions:
                 usage.lost.append((pod, device_id))
@@ -122,13 +137,12 @@ def _spare_slots(
     used = [0] * len(inventory.devices)
     for use in usage.uses:
         used[use.position] += use.amounts[SLOTS]
-    spare: list[tuple[bool, int, int, Amounts]] = []
+    spare = []
     for position, device in enumerate(inventory.devices):
         hardware = device.hardware
         parts = hardware.slots if inventory.counted else 1
         tag = table.tag("", exclusive=not inventory.counted)
         amounts = (hardware.memory_mib // max(parts, 1), hardware.cores // max(parts, 1), 1, 0, tag)
-        spare += [
-            (not device.healthy, slot, position, amounts) for slot in range(used[position], parts)
-        ]
-    return ((position, amounts) for _, _, position, amounts in sorted(spare))
+        slots = range(used[position], parts)
+        spare.append(zip(repeat(not device.healthy), slots, repeat((position, amounts))))
+    return (place for _, _, place in heapq.merge(*spare))

@@ -31,6 +31,7 @@ class Demand(Record, cache_hash=True):
     except_ids: frozenset[str] = frozenset()
     spread_nodes: bool | None = None  # None: the pod did not say
     spread_devices: bool | None = None
+    weights: tuple[float, ...] | None = None  # of memory, cores and slots in a device's fullness
     distributed: bool = False  # the pod talks to others of its job over the device's own network
 
     def option(self, key: str, default: str = "") -> str:

@@ -135,12 +135,14 @@ class Dra(Plugin):
         return {f"node {spec.node_name}": part, f"pool {pool}": part}
 
     def _claim(self, claim: ResourceClaim) -> dict[str, _Claim]:
-        # Of a request's alternatives, the first stands for them all.
-        asked = (
-            request.exactly or next(iter(request.first_available), None)
+        # Any of a request's alternatives may serve it, but only the first is counted.
+        classes = tuple(
+            (each.device_class_name, 0 if later else max(each.count, 1))
             for request in claim.spec.devices.requests
+            for later, each in enumerate(
+                [request.exactly] if request.exactly else request.first_available
+            )
         )
-        classes = tuple((each.device_class_name, max(each.count, 1)) for each in asked if each)
         held: dict[str, tuple[str, ...]] = {}
         for result in claim.status.allocation.devices.results:
             if result.driver in self._makers and not result.admin_access:

@@ -1,5 +1,6 @@
 """What HAMi's NVIDIA and Ascend plugins have in common. Follows HAMi v2.10."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,13 @@ from extender.dialects.records import Damaged, joined, listed, number, records
 from extender.dialects.requests import checked, spreads
 from extender.dialects.selectors import ids
 from extender.dialects.settings import HamiSettings
+from extender.errors import BadInput
 from extender.objects.pod import Lifetime, Pod
 
 NODE = "hami.io/vgpu-node"
 BIND_KEYS = (NODE, "hami.io/vgpu-time", "hami.io/bind-time", "hami.io/bind-phase")
 DEVICE_POLICY = "hami.io/gpu-scheduler-policy"
+WEIGHTS = "hami.io/device-scoring-weights"
 ALONE = "mutex"
 MAX_LABEL_LENGTH = 63
 
@@ -79,6 +82,18 @@ def wants_solitude(pod: Pod) -> bool:
     return ALONE in pod.metadata.annotations.get(DEVICE_POLICY, "")
 
 
+def _weights(pod: Pod) -> tuple[float, ...] | None:
+    text = pod.metadata.annotations.get(WEIGHTS)
+    if text is None:
+        return None
+    entries = [re.fullmatch(r"(\w+)\s*=\s*([0-9]{1,18})", each) for each in listed(text)]
+    stated = {entry[1]: int(entry[2]) for entry in entries if entry}
+    names, total = ("memory", "core", "slot"), sum(stated.values())
+    if len(entries) != len(names) or stated.keys() != set(names) or not total:
+        raise BadInput(f"{WEIGHTS} must read like slot=1,core=2,memory=2, and not be all 0")
+    return tuple(stated[name] / total for name in names)
+
+
 class Hami(Plugin):
     lock_key = "hami.io/mutex.lock"
 
@@ -90,13 +105,17 @@ class Hami(Plugin):
         allowed = ("binpack", "spread", "topology-aware", ALONE, "numa")
         stated = listed(pod.metadata.annotations.get(DEVICE_POLICY, ""))
         policies = [checked(DEVICE_POLICY, policy, allowed) for policy in stated]
-        order = next((policy for policy in policies if policy in ("binpack", "spread")), None)
+        weights = _weights(pod)
+        # Weights tune one of these two, and HAMi's default is to spread.
+        orders = (policy for policy in policies if policy in ("binpack", "spread"))
+        order = next(orders, "spread" if weights else None)
         return replace(
             with_options(demand, {DEVICE_POLICY: ALONE if ALONE in policies else ""}),
             only_ids=ids(pod, only_key),
             except_ids=ids(pod, except_key),
             spread_nodes=spreads(pod, "hami.io/node-scheduler-policy"),
             spread_devices=order == "spread" if order else None,
+            weights=weights,
         )
 
     def _refuse_container(self, want: Want) -> Refusal | None:

@@ -48,7 +48,12 @@ class HamiAscend(hami.Hami):
         self._chips = CHIPS | settings.ascend_chips
         self._words = {f"hami.io/node-register-{word}": word for word in self._chips}
         self.names = [
-            Names(VENDOR + word, memory=f"{VENDOR}{word}-memory", cores=f"{VENDOR}{word}-core")
+            Names(
+                VENDOR + word,
+                memory=f"{VENDOR}{word}-memory",
+                cores=f"{VENDOR}{word}-core",
+                memory_unit_bytes=settings.ascend_memory_factor * MIB,
+            )
             for word in self._chips
         ]
         self.assignment_keys = [
@@ -85,7 +90,8 @@ class HamiAscend(hami.Hami):
 
         def size(asked: Want) -> tuple[int, int]:
             may_slice = soft or asked.count == 1
-            memory = asked.memory or -(-auto_bytes // MIB) * may_slice or hardware.memory_mib
+            stated = (asked.memory or 0) * self._settings.ascend_memory_factor
+            memory = stated or -(-auto_bytes // MIB) * may_slice or hardware.memory_mib
             return memory if soft else _rounded(memory, chip, hardware), asked.cores or 0
 
         memory, cores = size(want)

@@ -23,6 +23,7 @@ GIVEN = "huawei.com/AscendReal"
 CONFIG_MAP_PREFIX = "mindx-dl-deviceinfo-"
 OFFLINE = ", network down"  # added to the layout's name in Hardware.mode
 _LISTS = ("", "-Unhealthy", "-Recovering", "-NetworkUnhealthy")
+_CHIP_KEY = re.compile(r'"[A-Za-z0-9]{1,20}-([0-9]{1,4})"\s*:')
 
 
 class _Layout(Record):
@@ -34,6 +35,7 @@ class _Layout(Record):
 
 _LAYOUTS = {
     "one-ring": _Layout(MAX_DEVICES, {}),
+    "chip4-any": _Layout(4, {}),
     "chip4-node8": _Layout(4, {**dict.fromkeys((1, 2, 4), Grouping.RING), 8: Grouping.ANY}),
     "chip8-node16": _Layout(8, {**dict.fromkeys(range(1, 9), Grouping.RING), 16: Grouping.ANY}),
     "chip2-node16": _Layout(
@@ -72,7 +74,7 @@ class MindCluster(Plugin):
         self.feeds = (self._reports,) if settings.watch_chips else ()
 
     def inventories(self, node: Node) -> Iterator[Inventory]:
-        labels, status = node.metadata.labels, node.status
+        labels, annotations, status = node.metadata.labels, node.metadata.annotations, node.status
         for resource in RESOURCES:
             if resource not in status.capacity and resource not in status.allocatable:
                 continue
@@ -90,7 +92,8 @@ class MindCluster(Plugin):
                 allocatable,
                 chip or resource.removeprefix(VENDOR),
                 labels.get("mind-cluster/npu-chip-memory", ""),
-                _layout(resource, chip, labels.get("accelerator-type", ""), capacity),
+                _layout(resource, chip, _server(node), capacity),
+                _fitted(annotations.get("baseDeviceInfos", "")),
             )
 
     def wishes(self, pod: Pod, demand: Demand) -> Demand:
@@ -105,6 +108,8 @@ class MindCluster(Plugin):
         if demand.distributed and hardware.mode.endswith(OFFLINE):
             return Refusal("the chips' network ports are down, and the job spans several pods")
         counts = _LAYOUTS[hardware.mode.removesuffix(OFFLINE)].counts if self._steered else {}
+        if demand.distributed and want.count == 1 and counts.get(2) is Grouping.WHOLE_RINGS:
+            return Refusal("on A3 servers, each pod of a job of several must take whole pairs")
         if counts and want.count not in counts:
             sizes = ", ".join(map(str, counts))
             return Refusal(f"the server's HCCS rings allow a pod only these chip counts: {sizes}")
@@ -154,8 +159,21 @@ def _digest(config_map: ConfigMap) -> dict[str, _Lists]:
     return {node: tuple((key, lists[key]) for key in keys if key in lists)}
 
 
+def _server(node: Node) -> str:
+    """Operators set the label. The plugin itself marks only A3 servers."""
+    marked = node.metadata.annotations.get("serverType") == "A3"
+    return "module-a3" if marked else node.metadata.labels.get("accelerator-type", "")
+
+
+def _fitted(base_infos: str) -> tuple[int, ...]:
+    """The machine's chips, from the keys of a node annotation that older plugins do not write."""
+    return tuple(sorted({int(index) for index in _CHIP_KEY.findall(base_infos)}))
+
+
 def _layout(resource: str, chip: str, server: str, capacity: int) -> str:
-    if resource != RESOURCES[0] or server.startswith("card"):
+    if "-4p-" in server:
+        return "chip4-any"
+    if resource != RESOURCES[0] or server.startswith("card") or chip.startswith("Ascend950"):
         return "one-ring"
     if server.startswith("module-a3") or re.match(r"Ascend910$|910C|(Ascend910_)?93", chip):
         return "chip2-node16"
@@ -180,6 +198,7 @@ def _fill(
     model: str,
     memory_label: str,
     layout: str,
+    fitted: tuple[int, ...],
 ) -> Inventory:
     if isinstance(report, str):
         raise Damaged(report)
@@ -192,7 +211,9 @@ def _fill(
     unhealthy = broken | recovering
     # Chips in use are in no list. Ids run from 0, but for a machine that has only some of a board.
     named = free | unhealthy | offline
-    indexes = range(capacity) if max(named, default=0) < capacity else sorted(named)
+    indexes: Sequence[int] = fitted
+    if len(fitted) != capacity:
+        indexes = range(capacity) if max(named, default=0) < capacity else sorted(named)
     if report is None and allocatable < capacity:
         if blank.steered:
             problem = f"some chips are unhealthy, and no {CONFIG_MAP_PREFIX}* ConfigMap says which"

@@ -2,6 +2,7 @@
 
 from extender.dialects.contract import Demand, Refusal
 from extender.dialects.records import listed
+from extender.errors import BadInput
 from extender.hardware.device import Hardware
 from extender.objects.pod import Pod
 
@@ -9,16 +10,25 @@ USE_TYPE = "nvidia.com/use-gputype"
 AVOID_TYPE = "nvidia.com/nouse-gputype"
 NUMA_BIND = "nvidia.com/numa-bind"
 
+# Every filter call works through a pod's selectors.
+MAX_ENTRIES = 1024
+
 _SEPARATORS = str.maketrans("-_", "  ")
 
 
 def type_options(pod: Pod) -> dict[str, str]:
-    annotations = pod.metadata.annotations
-    return {key: annotations.get(key, "").strip() for key in (USE_TYPE, AVOID_TYPE)}
+    return {key: _selector(pod, key) for key in (USE_TYPE, AVOID_TYPE)}
 
 
 def ids(pod: Pod, key: str) -> frozenset[str]:
-    return frozenset(listed(pod.metadata.annotations.get(key, "")))
+    return frozenset(listed(_selector(pod, key)))
+
+
+def _selector(pod: Pod, key: str) -> str:
+    text = pod.metadata.annotations.get(key, "")
+    if text.count(",") >= MAX_ENTRIES:
+        raise BadInput(f"{key} may list at most {MAX_ENTRIES} entries")
+    return text.strip()
 
 
 def refuse_type(demand: Demand, hardware: Hardware) -> Refusal | None:

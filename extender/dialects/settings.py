@@ -40,6 +40,8 @@ class HamiSettings(Section, frozen=True):
     """The NVIDIA plugin's deviceCoreScaling. Above 1, asking for 100 cores is not exclusive."""
     memory_factor: Factor = 1
     """MiB in one unit of the NVIDIA memory resource."""
+    ascend_memory_factor: Factor = 1
+    """MiB in one unit of the Ascend memory resources."""
     resources: HamiResources = HamiResources()
     ascend_chips: dict[Name, AscendChip] = {}
     """By HAMi's commonWord. Adds to, or replaces entries of, the table in HAMi's chart."""

@@ -19,6 +19,8 @@ NVIDIA, AMD, SHARED = "nvidia.com/gpu", "amd.com/gpu", ".shared"
 # MIG profiles and AMD partitions are resources too, and there is no fixed list of them.
 PARTITION = re.compile(r"nvidia\.com/mig-[-\w.+]+|amd\.com/\w+px_nps\d")
 
+# NVIDIA's and GKE's words. In these modes the plugin fails a container that asks for more.
+_ONE_SHARE_ONLY = ("mps", "time-sharing")
 _MIG = "nvidia.com/mig-"
 _GKE = "cloud.google.com/gke-"
 _KARPENTER = ("karpenter.k8s.aws/instance-gpu-", "eks.amazonaws.com/instance-gpu-")
@@ -51,6 +53,8 @@ class Stock(Plugin):
             return Refusal(f"{plugin} cannot select devices by UUID")
         if demand.option(NUMA_BIND) and want.count > 1:
             return Refusal(f"{plugin} cannot promise {NUMA_BIND}")
+        if hardware.mode in _ONE_SHARE_ONLY and want.count > 1:
+            return Refusal(f"under {hardware.mode}, a container may have only one share of a GPU")
         return refuse_type(demand, hardware) or Share(
             want.count,
             hardware.memory_mib // hardware.slots,
@@ -189,13 +193,14 @@ def _fill(
     count = max(count, -(-capacity // replicas))
     if count > MAX_DEVICES:
         raise Damaged(f"they describe more than {MAX_DEVICES} devices")
-    mode = "" if replicas == 1 else "mps" if labels.sharing == "mps" else "time-slicing"
+    sharing = labels.sharing if labels.sharing in _ONE_SHARE_ONLY else "time-slicing"
+    mode = "" if replicas == 1 else sharing
     memory = _memory_mib(labels.memory_mib)
     hardware = sizing.hardware(maker, labels.model, memory, slots=replicas, mode=mode)
     note = labels.note
     if not hardware.usable_bytes:
         note = "no label gives the devices' memory, so it is not checked"
-    elif mode == "time-slicing":
+    elif mode not in ("", "mps"):
         note = "time-slicing does not divide memory: a verdict holds only for a pod that is alone"
     healthy = allocatable // replicas
     devices = tuple(Device(index, "", hardware, index < healthy) for index in range(count))

@@ -25,6 +25,7 @@ UNSERVED = "unserved"
 
 class VolcanoVgpu(Plugin):
     name = "volcano-vgpu"
+    assignment_keys = (ASSIGNED, NODE)
 
     def __init__(self, settings: VolcanoSettings) -> None:
         self._settings = settings

@@ -86,26 +86,32 @@ def _sources(cache: Cache, rereads: "_Rereads", node: str = "") -> list[_Source]
     ]
 
 
-class _Nodes:
+class _Settling:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self._loaded = False
 
+    def _settle(self, listed: bool = False) -> None:
+        # Recount now rather than in the next filter call; but in the first list, once per node.
+        self._loaded |= listed
+        if self._loaded:
+            self._cache.settle()
+
+
+class _Nodes(_Settling):
     def put(self, node: Node) -> None:
         self._cache.put_node(node)
+        self._settle()
 
     def delete(self, node: Node) -> None:
         self._cache.delete_node(node.metadata.name)
 
     def relisted(self, uids: set[str]) -> None:
         self._cache.keep_only_nodes(uids)
-        self._cache.settle()
+        self._settle(listed=True)
 
 
-class _Pods:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
-        self._loaded = False
-
+class _Pods(_Settling):
     def put(self, pod: Pod) -> None:
         self._cache.put_pod(pod)
         self._settle()
@@ -116,13 +122,7 @@ class _Pods:
 
     def relisted(self, uids: set[str]) -> None:
         self._cache.keep_only_pods(uids)
-        self._loaded = True
-        self._settle()
-
-    def _settle(self) -> None:
-        # Recount now rather than in the next filter call; but in the first list, once per node.
-        if self._loaded:
-            self._cache.settle()
+        self._settle(listed=True)
 
 
 class _Extras:

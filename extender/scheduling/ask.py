@@ -72,6 +72,8 @@ class Ask:
     """The memory verdict is other than FITS."""
     grouping: Array
     groupings: frozenset[Grouping]
+    ranks: int
+    """Where devices are counted in replicas, the node must have this many real ones; or 0."""
 
 
 def asks_for(
@@ -102,7 +104,9 @@ def _asks(
     if table.kind.counted:
         by_type = zip(*offers.values(), strict=True)
         at = demand.wants.index(trainer)
-        return (_ask(table, trainer, [_as_one(demand, each, at) for each in by_type]),)
+        replicated = any(hardware.slots > 1 for hardware in table.hardware.values)
+        ranks = trainer.count if replicated and check and check.enforced else 0
+        return (_ask(table, trainer, [_as_one(demand, each, at) for each in by_type], ranks),)
     return tuple(_ask(table, want, each) for want, each in offers.items())
 
 
@@ -148,7 +152,7 @@ def _offer(
     return Offer(share, memory=memory)
 
 
-def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
+def _ask(table: DeviceTable, want: Want, offers: list[Offer], ranks: int = 0) -> Ask:
     rows = [_UNSERVED] + [
         _columns(table, hardware, offer)
         for hardware, offer in zip(table.hardware.values, offers, strict=False)
@@ -169,6 +173,7 @@ def _ask(table: DeviceTable, want: Want, offers: list[Offer]) -> Ask:
         grouping=grouping.copy(),
         groupings=frozenset(offer.share.grouping for offer in offers if offer.share)
         - {Grouping.ANY},
+        ranks=ranks,
     )
 
 

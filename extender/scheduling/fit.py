@@ -90,7 +90,8 @@ def eligible(room: Room, ask: Ask, free: Array | None, devices: Array) -> Array:
         groups = room.groups(grouping)
         for group in range(int(groups.max(initial=0)) + 1):
             members = (groups == group) & room.table.present[:, room.rows]
-            least = per_row(members) if grouping is Grouping.WHOLE_RINGS else room.count(ask)
+            whole = grouping is Grouping.WHOLE_RINGS
+            least = np.maximum(per_row(members), 2) if whole else room.count(ask)
             ok &= ~(members & applies & (per_row(ok & members) < least))
     return ok
 
@@ -106,6 +107,8 @@ def fits(room: Room, free: Array | None, devices: Array, ok: Array | None = None
         # The kubelet may hand out any of them, so all must do.
         alike = ~(devices & ~ask.served.take(room.type)).any(axis=0)
         found = (slots * devices).sum(axis=0, dtype=np.int32) * alike
+        if ask.ranks > 1:
+            found *= per_row(devices) >= ask.ranks
     elif len(room.asks) == 1:
         if ok is None:
             ok = eligible(room, ask, free if ask.books else None, devices)
@@ -155,7 +158,10 @@ def tightest(room: Room, ask: Ask, ok: Array, free: Array, reusable: Array) -> A
         first = np.take_along_axis(groups, ok.argmax(axis=0)[None], axis=0)
         ok = ok & ((groups == first) | (ask.grouping.take(room.type) != grouping))
     width, last = len(ok), np.iinfo(np.int64).max
-    spare = np.where(reusable[SLOTS] > 0, -1, free[MEMORY]).astype(np.int64)
+    spare = free[MEMORY]
+    if Grouping.WHOLE_RINGS in ask.groupings:
+        spare = spare * (ask.grouping.take(room.type) != Grouping.WHOLE_RINGS)
+    spare = np.where(reusable[SLOTS] > 0, -1, spare).astype(np.int64)
     # The position breaks ties, which also keeps the devices of a ring together.
     keys = np.where(ok, spare * width + np.arange(width)[:, None], last)
     count = room.count(ask)

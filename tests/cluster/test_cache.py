@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from extender.cluster.shelves import SILENCE_SECONDS
@@ -186,3 +188,63 @@ def test_changes_are_listed_since_a_generation():
 
     assert sorted(cluster.cache.changed_since(generation)) == ["a", "c"]
     assert cluster.cache.changed_since(cluster.cache.generation) == []
+
+
+def test_a_pod_deleted_unseen_during_its_bind_does_not_stay_pending():
+    first = pod("first", {GPU: 1})
+    cluster = Offline(hami_nvidia_node("a"), first)
+    cluster.assume(first, "a")
+
+    cluster.cache.keep_only_pods(set())
+    cluster.cache.forget(first["metadata"]["uid"])
+
+    assert cluster.cache.pending == {}
+
+
+def test_a_node_recreated_unseen_inherits_nothing():
+    cluster = Offline(hami_nvidia_node("a", slots=1))
+    recreated = stock_nvidia_node("a")
+    recreated["metadata"]["uid"] = "new"
+
+    cluster.put(recreated)
+
+    assert cluster.labels(pod("p", {GPU: 1})) == {"a": "fits"}
+
+
+def test_damaged_assignments_share_one_reason_and_the_node_names_the_pod():
+    cluster = Offline(hami_nvidia_node("a"), hami_nvidia_node("b"))
+    for name in "ab":
+        damaged = {"hami.io/vgpu-devices-allocated": f"GPU-0,NVIDIA,{name},0:;"}
+        cluster.put(hami_pod(f"on-{name}", name, ["GPU-0"], 100, annotations=damaged))
+
+    assert len(set(cluster.verdicts(pod("p", {GPU: 1})).values())) == 1
+    assert cluster.cache.view("a").notes == (
+        "default/on-a: cannot parse its assignment: 'a' is not a number",
+    )
+
+
+def test_a_lock_or_a_handshake_costs_no_recount():
+    cluster = Offline(hami_nvidia_node("a", form="csv9"))
+    cluster.cache.settle()
+    recounted = []
+    cluster.cache._shelves.recount = lambda host, *_: recounted.append(host)
+    passing = {"hami.io/mutex.lock": "now", "hami.io/node-handshake": "Reported later"}
+
+    cluster.put(hami_nvidia_node("a", form="csv9", annotations=passing))
+    cluster.cache.settle()
+
+    assert recounted == []
+    assert cluster.cache.view("a").locks == {"hami.io/mutex.lock": "now"}
+
+
+def test_the_work_on_a_node_does_not_grow_with_its_replicas():
+    cluster = Offline(stock_nvidia_node("a", devices=1, resources={GPU: 200_000}))
+    cluster.put(pod("p", {GPU: 1}, node="a"))
+
+    tracemalloc.start()
+    cluster.cache.settle()
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak_bytes < 2**20
+    assert cluster.cache.devices("a")[0].used_slots == 1

@@ -221,3 +221,46 @@ def test_a_chip_can_be_added_in_the_settings():
     written = world.written(pod("p", {"huawei.com/Ascend9": 1, "huawei.com/Ascend9-memory": 1}))
 
     assert json.loads(written["huawei.com/Ascend9"])[0]["temp"] == "half"
+
+
+def test_soft_slices_of_910c_keep_to_pairs_however_full_each_chip_is():
+    world = World(nodes.hami_ascend_node("a", chip="Ascend910C", devices=6, soft=True))
+    for index in (0, 2, 4):
+        record = f"{nodes.device_id('a', index, 'NPU')},Ascend910C,30000,0:;"
+        held = {**SOFT, "hami.io/vgpu-node": "a", "hami.io/Ascend910C-devices-allocated": record}
+        world.put(pod(f"on-{index}", {C: 1}, node="a", annotations=held))
+
+    chips = world.bind(pod("p", {C: 4, f"{C}-memory": 1000}, annotations=SOFT))
+
+    assert (len(chips), len({chip // 2 for chip in chips})) == (4, 2)
+
+
+def test_a_910c_chip_whose_twin_is_not_registered_is_no_pair():
+    manifest = nodes.hami_ascend_node("a", chip="Ascend910C", devices=4)
+    annotations, key = manifest["metadata"]["annotations"], "hami.io/node-register-Ascend910C"
+    annotations[key] = json.dumps(json.loads(annotations[key])[1:3])
+
+    assert World(manifest).passing(pod("p", {C: 2})) == []
+
+
+def test_the_ascend_memory_factor_multiplies_the_request():
+    world = World(nodes.hami_ascend_node("a"), hami={"ascendMemoryFactor": 1024})
+
+    assert "vir10_3c_32g" in world.written(pod("p", {B3: 1, f"{B3}-memory": 20}))[B3]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    ["slot=1", "slot=0,core=0,memory=0", "slot=-1,core=1,memory=1", "slot=1,slot=1,core=1"],
+)
+def test_scoring_weights_that_hami_rejects_are_refused(weights):
+    asking = pod("p", {GPU: 1}, annotations={"hami.io/device-scoring-weights": weights})
+
+    assert "device-scoring-weights" in World(ONE_GPU).why(asking)
+
+
+@pytest.mark.parametrize("key", ["nvidia.com/nouse-gpuuuid", "nvidia.com/nouse-gputype"])
+def test_a_selector_of_thousands_of_entries_is_refused(key):
+    entries = ",".join(f"x{number}" for number in range(30_000))
+
+    assert "at most" in World(ONE_GPU).why(pod("p", {GPU: 1}, annotations={key: entries}))

@@ -1,3 +1,5 @@
+import json
+
 import msgspec
 import pytest
 
@@ -124,3 +126,44 @@ def test_310p_is_hamis_on_one_node_and_mindclusters_on_the_next():
     assert world.passing(pod("p", {resource: 1, f"{resource}-memory": 3000})) == ["hami"]
     assert world.written(pod("p", {resource: 1}), "mind")[resource] == "Ascend310P-0"
     assert len(world.bind(pod("q", {resource: 1}), "hami")) == 1
+
+
+def test_no_chip_is_given_out_while_a_swap_is_half_recorded():
+    def running(name, assigned, given=""):
+        annotations = {CHIPS: f"Ascend910-{assigned}", "huawei.com/AscendReal": given}
+        return pod(name, {CHIPS: 1}, node="a", annotations=annotations)
+
+    world = server("910B3", devices=3)
+    world.put(running("first", 0, given="Ascend910-1"), running("second", 1))
+    assert "two pods" in world.why(pod("p", {CHIPS: 1}))
+
+    world.put(running("second", 1, given="Ascend910-0"))
+
+    assert world.bind(pod("p", {CHIPS: 1})) == [2]
+
+
+def test_a_machine_with_part_of_a_board_offers_only_the_chips_that_it_has():
+    chips = json.dumps({f"Ascend910-{index}": {"IP": ""} for index in (2, 3, 4, 5)})
+    world = World(
+        nodes.mindcluster_node("a", devices=4, annotations={"baseDeviceInfos": chips}),
+        pod("running", {CHIPS: 2}, node="a", annotations={CHIPS: "Ascend910-4,Ascend910-5"}),
+    )
+
+    assert world.written(pod("p", {CHIPS: 2}))[CHIPS] == "Ascend910-2,Ascend910-3"
+    assert world.passing(pod("another", {CHIPS: 1})) == []
+
+
+def test_on_a3_a_job_of_several_pods_takes_whole_pairs():
+    member = job_pods(indexed_job("j", 2, {CHIPS: 1}))[0]
+
+    assert "whole pairs" in server("Ascend910", 16).why(member)
+
+
+@pytest.mark.parametrize(
+    ("chip", "annotations", "count"),
+    [("Ascend950DT", {}, 3), ("", {"serverType": "A3"}, 6)],
+)
+def test_newer_servers_of_eight_chips_are_not_taken_for_the_first(chip, annotations, count):
+    world = World(nodes.mindcluster_node("a", chip=chip, annotations=annotations))
+
+    assert world.why(pod("p", {CHIPS: count})) == ""

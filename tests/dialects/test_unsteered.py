@@ -184,3 +184,40 @@ def test_a_tainted_device_is_unhealthy():
     tainted["spec"]["devices"][0]["taints"] = [{"key": "xid", "effect": "NoSchedule"}]
 
     assert [each.healthy for each in dra_world(tainted).devices()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("labels", "refused"),
+    [
+        (SHARED, False),
+        ({**SHARED, f"{GPU}.sharing-strategy": "mps"}, True),
+        ({**A10, f"{GKE}gpu-sharing-strategy": "time-sharing"}, True),
+    ],
+)
+def test_some_plugins_fail_a_container_that_asks_for_two_shares(labels, refused):
+    world = World(nodes.node("a", labels=labels, resources={GPU: 8}))
+
+    assert ("one share" in world.why(pod("p", {GPU: 2}))) == refused
+    assert world.why(pod("p", {GPU: 1})) == ""
+
+
+def test_ranks_need_a_gpu_each_however_many_replicas_there_are():
+    world = World(
+        nodes.stock_nvidia_node("a", devices=2, resources={GPU: 16}),
+        nodes.stock_nvidia_node("b", devices=8, resources={GPU: 16}),
+    )
+
+    assert world.labels(pod("p", {GPU: 8}, training=LLAMA_8B)) == {
+        "a": "too_few_devices",
+        "b": "fits",
+    }
+    assert world.passing(pod("no-spec", {GPU: 8})) == ["a", "b"]
+
+
+def test_a_claim_with_alternatives_may_go_where_only_a_later_one_is_served():
+    either = claim("c")
+    classes = [{"deviceClassName": f"{kind}.nvidia.com"} for kind in ("mig", "gpu")]
+    either["spec"]["devices"]["requests"] = [{"name": "gpu", "firstAvailable": classes}]
+    world = World(nodes.node("a"), resource_slice("a"), either)
+
+    assert world.why(pod("p", **claiming("c"))) == ""
