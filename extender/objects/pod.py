@@ -26,6 +26,9 @@ class Resources(Wire):
         """The request, which defaults to the limit. For extended resources the two are equal."""
         return self.requests.get(resource, self.limits.get(resource))
 
+    def amount(self, resource: str, per_unit: int) -> int:
+        return amount(self.requested(resource) or 0, per_unit)
+
 
 class EnvVar(Wire):
     name: str = ""
@@ -99,10 +102,13 @@ class PodSpec(Wire):
         if declared:
             total = amount(declared, per_unit)
         else:
-            total = peak(
-                (lifetime, amount(container.resources.requested(resource) or 0, per_unit))
-                for lifetime, container in self.in_start_order()
-            )
+            total = 0
+            for container in self.containers:
+                total += container.resources.amount(resource, per_unit)
+            if self.init_containers:
+                early = self.in_start_order()[: len(self.init_containers)]
+                uses = [(when, each.resources.amount(resource, per_unit)) for when, each in early]
+                total = peak([*uses, (Lifetime.APP, total)])
         return total + amount(self.overhead.get(resource, 0), per_unit)
 
     @property
