@@ -120,6 +120,20 @@ async def test_from_samples_a_job_still_gathers_in_one_rack():
         assert len(placed) == 12 and len(set(racks_of(placed))) == 1
 
 
+async def test_when_a_sample_lacks_the_planned_rack_the_job_opens_only_one_more():
+    chance = random.Random(1)
+    async with called(*racks(**dict.fromkeys("abcdefghij", 16))) as world:
+        pods = world.submit(volcano_job("llama", 6, WHOLE, training=PIPELINED))
+        planned = racks_of(await world.trial(pods[:1]))
+
+        def sample(passed):
+            return chance.sample([name for name in passed if name[0] != planned], 130)
+
+        placed = await world.trial(pods, sample=sample)
+
+        assert len(placed) == 6 and len(set(racks_of(placed))) == 1
+
+
 async def test_keep_within_refuses_the_same_nodes_to_every_rank():
     async with called(*racks(a=2, b=3, c=4)) as world:
         pods = world.submit(kept_in_a_rack("tight", 3))

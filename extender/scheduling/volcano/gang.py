@@ -71,11 +71,12 @@ class Gang:
         return int(placement[rank])
 
     def _move(self, placement: Array, rank: int, offered: Array) -> None:
-        """Trade places with a later rank in the same rack, or else take the nearest spare node."""
+        """Trade places with a later rank in the same rack. Failing that, open no new rack."""
         later = (self.job.promised_at < 0) & ~self.job.started
         sites = self._cache.hosts.site
         apart = distances(sites[:, offered], sites[:, placement[rank], None])
         planned = np.isin(offered, placement[later])
-        chosen = offered[(2 * apart + (planned != (apart <= RACK))).argmin()]
+        new_rack = ~np.isin(sites[RACK, offered], sites[RACK, placement])
+        chosen = offered[np.lexsort((planned != (apart <= RACK), apart, new_rack))[0]]
         placement[np.flatnonzero(later & (placement == chosen))[:1]] = placement[rank]
         placement[rank] = chosen
