@@ -29,6 +29,7 @@ from extender.training.layouts import smallest_job
 from extender.training.spec import read_spec
 from extender.v1.explain_pb2 import ExplainRequest, ExplainResponse, NodeVerdict
 from extender.v1.plan_pb2 import PlanResponse
+from extender.workloads.membership import membership
 from extender.workloads.training import PodTraining
 
 _RULED_OUT = Reason("", "ruled out by the pod's selector or affinity, a taint, or a cordon")
@@ -59,15 +60,22 @@ async def _explain_pending(
 ) -> ExplainResponse:
     scheduler, cache = live.scheduler, live.scheduler.cache
     reply.last_attempt = pod.status.scheduling_message
-    # Its filter call knew what its workload says of it.
-    refused = scheduler.waitlist.refused.get(pod.metadata.uid)
+    # Filter calls, for it or for its siblings, knew what its workload says.
+    refused, member = scheduler.waitlist.refused.get(pod.metadata.uid), membership(pod)
+    if job := scheduler.holds.known(member):
+        member = member and job.completed(member)
+    elif refused:
+        member = refused.request.member
     try:
-        request = scheduler.request(pod, refused.request.member if refused else None)
+        request = scheduler.request(pod, member)
     except BadInput as error:
         reply.summary = f"cannot be scheduled: {error}"
         return reply
     # A job's own holds are no obstacle to it, and its plan accounts for other jobs'.
-    verdicts = judge(cache, request, priority=FACTS_ONLY if request.is_planned else None)
+    planned = scheduler.holds.covers(request)
+    verdicts = judge(cache, request, priority=FACTS_ONLY if planned else None)
+    if request.is_helper and job and job.blocked:
+        verdicts.refuse(slice(None), job.blocked[0])
     if pod.spec.scheduler_name in (volcano := live.settings.dialects.volcano).scheduler_names:
         refuse_unassigned(cache, volcano, request, verdicts)
     verdicts.refuse(~offerable(cache, pod), _RULED_OUT)
@@ -78,7 +86,7 @@ async def _explain_pending(
         verdicts.reasons.values,
         [demand.resource for demand in request.demands],
     )
-    if request.is_planned:
+    if planned:
         plan = scheduler.holds.preview(request)
         reply.placement.CopyFrom(await describe_placement(live, request, plan))
     if request.warning:
@@ -107,11 +115,11 @@ def _analysis(
 
 def _conclude(reply: ExplainResponse, request: Request, fitting: int, nodes: int) -> None:
     placement = reply.placement
-    reply.schedulable = fitting > 0 and (bool(placement.pods) or not request.is_planned)
+    reply.schedulable = fitting > 0 and not placement.blocked
     if not reply.schedulable:
         nearest = next((each.reason for each in reply.nodes), "the cluster has no nodes")
         reply.summary = f"waits: {placement.blocked if fitting else nearest}"
-    elif request.member and request.is_planned:
+    elif request.member and placement.pods:
         own = [each.node for each in placement.pods if each.rank == request.member.rank]
         holds = "is holding" if placement.held else "would get"
         place = f"; this pod's is on {own[0]}" if own else ""

@@ -14,7 +14,8 @@ from extender.cluster.cache import Cache
 from extender.cluster.tables import Array, HostSet
 from extender.scheduling.filter import judge
 from extender.scheduling.jobs.booker import overtaken
-from extender.scheduling.jobs.holds import Holder, Holds
+from extender.scheduling.jobs.holder import Holder
+from extender.scheduling.jobs.holds import Holds
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan, draft
 from extender.scheduling.request import Request
@@ -50,8 +51,10 @@ def _own_place(cache: Cache, holds: Holds, request: Request, victims: Victims) -
         return -1
     if not _still_stands(cache, holds, holder):
         digest = hash((cache.gains + cache.ledger.releases, frozenset(victims.items())))
-        if digest == holder.hopeless or not _plan(cache, holds, request, rank, victims):
-            holder.hopeless = digest
+        if digest in holder.hopeless:
+            return -1
+        if not _plan(cache, holds, request, rank, victims):
+            holder.hopeless.append(digest)
             return -1
     assert holder.job.plan is not None
     return int(holder.job.plan.placement[rank])

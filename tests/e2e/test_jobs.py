@@ -78,7 +78,7 @@ async def test_f19_of_two_gangs_that_arrive_alternately_one_gets_everything(clus
 
 
 async def test_f19_holds_expire_when_the_rest_never_comes_and_a_late_pod_renews_nothing(cluster):
-    await cluster.extender.start(config={"scheduling": {"holdSeconds": 4}})
+    await cluster.extender.start(config={"scheduling": {"holdSeconds": 5}})
     pods = job("partial", 4)
     await add_nodes(cluster, *racks(a=4))
 
@@ -328,6 +328,8 @@ async def test_a_launcher_that_comes_first_waits_until_its_workers_fit(cluster):
     await cluster.create(launcher)
 
     await cluster.refusal("launcher-0", "needs 3 pods, and only 2 fit")
+    reply = await cluster.extender.call("Explain", {"pod": "launcher-0"})
+    assert reply["summary"] == "waits: job default/roles needs 3 pods, and only 2 fit on H100"
     await cluster.create(stock_nvidia_node("a-2", rack="a"))
     await cluster.bound("launcher-0")
     await cluster.create(pod("rival", {GPU: 8}))

@@ -1,8 +1,11 @@
 """A job that does not get on cannot keep the cluster from others."""
 
+import json
+
 from extender.sandbox.pods import pod
-from tests.jobs.gangs import job, racks, run
-from tests.offline import GPU, Offline
+from extender.workloads.membership import Role, membership
+from tests.jobs.gangs import job, mpi_job, racks, run
+from tests.offline import GPU, Offline, as_pod
 
 RIVAL = pod("rival", {GPU: 8})
 
@@ -69,3 +72,18 @@ def test_a_job_whose_old_pods_are_still_terminating_keeps_the_holds_for_its_new_
     cluster.woken()
 
     assert cluster.passing(RIVAL) == []
+
+
+def test_places_held_for_a_launcher_outlast_its_bind_and_expire_if_no_worker_comes():
+    launcher, worker, _ = mpi_job(2)
+    role = Role("worker", 2, template=json.dumps(worker).encode())
+    cluster = Offline(*racks(a=2), launcher)
+    asking = as_pod(launcher)
+    cluster.scheduler.filter(asking, ["a-0", "a-1"], membership(asking).among((role,)))
+    cluster.bind(launcher, "a-0")
+
+    cluster.woken()
+
+    assert cluster.passing(RIVAL) == []
+    cluster.wait(60)
+    assert cluster.passing(RIVAL) == ["a-0", "a-1"]

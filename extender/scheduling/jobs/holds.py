@@ -6,7 +6,7 @@ is bound, when its pods are gone, or when its tenure runs out.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from extender.cluster.ledger import FACTS_ONLY
 from extender.cluster.tables import Array, HostSet
 from extender.scheduling.filter import judge
 from extender.scheduling.jobs.booker import overtaken
+from extender.scheduling.jobs.holder import Holder
 from extender.scheduling.jobs.job import Caller, Job
 from extender.scheduling.jobs.needs import Needs
 from extender.scheduling.jobs.offerable import offerable
@@ -25,7 +26,7 @@ from extender.scheduling.jobs.tenure import Tenure
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
 from extender.settings import Settings
-from extender.workloads.membership import membership
+from extender.workloads.membership import Membership, membership
 
 ELSEWHERE = Reason("planned_elsewhere", "the job's plan has this pod on another node", never=False)
 UNPLANNED = Reason("unplanned", "the job has no plan that uses this node", never=False)
@@ -35,29 +36,6 @@ SURPLUS = Reason("surplus_pod", "the job already has as many pods as its spec de
 _RESTING = -(2.0**40)
 # kube-scheduler's normal call follows its call about a nominated node at once.
 _SAME_ATTEMPT_SECONDS = 1.0
-
-
-@dataclass
-class Holder:
-    """A job that kube-scheduler is placing."""
-
-    job: Job
-    tenure: Tenure
-    binding: dict[str, int] = field(default_factory=dict)
-    """The ranks of the pods whose binds are under way, by uid."""
-    victims: dict[int, tuple[str, ...]] = field(default_factory=dict)
-    """By host row, the pods that its places wait for the eviction of."""
-    hopeless: int | None = None
-    """A digest of the last victims that would not have been enough."""
-    verified: tuple[int, int] = (-1, -1)
-    """The cache's generation and `Holds.changes`, when every place was last found sound."""
-    planned_at: int = -1
-    """`Holds.changes`, when its plan was made."""
-    turned_away: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.job.member.key
 
 
 class Holds:
@@ -82,13 +60,12 @@ class Holds:
 
     def covers(self, request: Request) -> bool:
         """Whether the pod goes where a plan says. Only one of a job's roles need ask for that."""
-        return request.is_planned or bool(
-            request.demands and request.member and request.member.key in self._holders
-        )
+        return request.is_planned or bool(request.demands and self.known(request.member))
 
     def judge(self, request: Request, hosts: Array) -> Verdicts:
         """Pass the pod's own node, if the whole job fits. For a request that it `covers`."""
         holder = self.holder(request)
+        holder.only_launcher = False
         job, verdicts = holder.job, Verdicts.passing(len(hosts))
         rank = job.rank(request.uid, request.member)
         if rank is None:
@@ -129,6 +106,11 @@ class Holds:
         reason = self._plan(holder)
         holder.turned_away |= reason is not None
         return reason
+
+    def known(self, member: Membership | None) -> Job | None:
+        """The pod's job, if it is being placed."""
+        holder = self._holders.get(member.key) if member else None
+        return holder.job if holder else None
 
     def restore(self, request: Request) -> None:
         """Plan a partly bound job around its bound ranks, given any of its pods."""
@@ -224,8 +206,9 @@ class Holds:
                 continue
             job, waiting = holder.job, bool(self.roll.of(key))
             bound = len(cache.tenants_of(key).keys() - cache.leaving - cache.assumed.keys())
-            job.seen |= waiting or bound > 0
-            if (job.seen and not waiting and not bound) or bound >= job.pods:
+            holder.seen |= waiting or bound > 0
+            gone = holder.seen and not (waiting or bound or holder.only_launcher)
+            if gone or bound >= job.pods:
                 cache.ledger.drop(key)
                 del self._holders[key]
             elif not cache.ledger.get(key):
@@ -262,7 +245,11 @@ class Holds:
             return None
         requests = (self.roll.read(*worker) for worker in workers)
         request = next((each for each in requests if each and each.is_planned), None)
-        return self._introduced(request) if request else None
+        if request is None:
+            return None
+        holder = self._introduced(request)
+        holder.only_launcher = pod is None
+        return holder
 
     def _plan(self, holder: Holder, caller: Caller | None = None) -> Reason | None:
         cache, job = self._cache, holder.job
@@ -315,7 +302,7 @@ class Holds:
     def _pod_changed(self, uid: str) -> None:
         holder = self._holders.get(self.roll.update(uid) or "")
         if holder is not None:
-            holder.job.seen = True
+            holder.seen = True
             if uid in self._cache.pending:
                 self._take_back(holder, uid)
             else:

@@ -49,8 +49,6 @@ class Job:
         self.started = np.zeros(self.pods, bool)
         """Ranks that are bound or being bound."""
         self.promised_at = np.full(self.pods, -np.inf)
-        self.seen = False
-        """Whether the watch has shown any of its pods."""
         self._cache = cache
         self._roles: dict[str, _Role] = {}
         self._lent_ranks: dict[str, int] = {}
