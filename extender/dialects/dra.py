@@ -138,7 +138,7 @@ class Dra(Plugin):
         # Any of a request's alternatives may serve it, but only the first is counted.
         classes = tuple(
             (each.device_class_name, 0 if later else max(each.count, 1))
-            for request in claim.spec.devices.requests
+            for request in claim.spec.devices.requests or ()
             for later, each in enumerate(
                 [request.exactly] if request.exactly else request.first_available
             )

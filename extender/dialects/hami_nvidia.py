@@ -70,6 +70,8 @@ class HamiNvidia(hami.Hami):
         scaling = settings.memory_scaling_by_node.get(node.metadata.name, settings.memory_scaling)
         scores = annotations.get(SCORES, "")
         inventory = registered(self._blank, REGISTER, _fill, text, scores, scaling)
+        if _superseded(inventory, node):
+            return
         # The plugins that register in JSON (v2.8 on) never touch the handshake.
         yield as_offered(inventory, node, "" if _is_json(text) else HANDSHAKE)
 
@@ -146,6 +148,14 @@ def _counts_slots(node: Node, resource: str) -> bool:
     labels = node.metadata.labels
     stock = advertised(labels, "nvidia.com/gpu.count") or MOST_GPUS
     return supply(node, resource)[0] > stock * (advertised(labels, "nvidia.com/gpu.replicas") or 1)
+
+
+def _superseded(inventory: Inventory, node: Node) -> bool:
+    """Uninstalling HAMi leaves its registration. Whoever now counts whole GPUs is not HAMi."""
+    devices = inventory.devices
+    return 0 < len(devices) == supply(node, inventory.resource)[0] and all(
+        device.hardware.slots > 1 and device.hardware.mode != "mig" for device in devices
+    )
 
 
 def _is_json(text: str) -> bool:

@@ -53,7 +53,7 @@ class Request(Wire):
 
 
 class Requests(Wire):
-    requests: tuple[Request, ...] = ()
+    requests: tuple[Request, ...] | None = None
 
 
 class ClaimSpec(Wire):

@@ -199,7 +199,7 @@ def _columns(table: DeviceTable, hardware: Hardware, offer: Offer) -> tuple[int,
     floor = (
         share.memory_mib,
         max(share.cores, share.needs_spare_cores),
-        hardware.slots if share.exclusive else 1,
+        max(hardware.slots, 1) if share.exclusive else 1,
         share.ai_cpus,
     )
     takes = (share.memory_mib, share.cores, 1, share.ai_cpus, tag)

@@ -136,10 +136,16 @@ class Packing:
 
 def spare_share(room: Room, free: Array) -> Array:
     """[device, row]: how much of each device is free, from 0 to 1."""
-    amount = SLOTS if room.table.kind.counted else MEMORY
-    whole = np.maximum(room.capacity[amount], 1)
-    result: Array = np.divide(free[amount] * room.open, whole, dtype=np.float32)
-    return result
+    weights = {MEMORY: 1.0}
+    if room.table.kind.counted:
+        weights = {SLOTS: 1.0}
+    elif room.demand.weights:
+        weights = dict(enumerate(room.demand.weights))
+    shares = (
+        np.divide(free[amount], np.maximum(room.capacity[amount], 1), dtype=np.float32) * weight
+        for amount, weight in weights.items()
+    )
+    return np.asarray(sum(shares) * room.open)
 
 
 def _host(request: Request) -> tuple[int, int]:

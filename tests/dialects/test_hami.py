@@ -3,7 +3,7 @@ import json
 import pytest
 
 from extender.sandbox import nodes
-from extender.sandbox.pods import container, pod
+from extender.sandbox.pods import container, hami_pod, pod
 from tests.dialects.reading import World, inventory
 from tests.offline import GPU, GPU_CORES, GPU_MEMORY, LLAMA_8B
 
@@ -264,3 +264,17 @@ def test_a_selector_of_thousands_of_entries_is_refused(key):
     entries = ",".join(f"x{number}" for number in range(30_000))
 
     assert "at most" in World(ONE_GPU).why(pod("p", {GPU: 1}, annotations={key: entries}))
+
+
+@pytest.mark.parametrize(
+    ("weights", "emptier"), [("slot=0,core=1,memory=0", 0), ("slot=1, core=1, memory=5", 1)]
+)
+def test_scoring_weights_decide_which_device_is_the_emptier(weights, emptier):
+    world = World(
+        nodes.hami_nvidia_node("a", devices=2),
+        hami_pod("large", "a", [nodes.device_id("a", 0)], 60000, cores=10),
+        hami_pod("busy", "a", [nodes.device_id("a", 1)], 1000, cores=80),
+    )
+    annotations = {"hami.io/device-scoring-weights": weights}
+
+    assert world.bind(pod("p", {GPU: 1, GPU_MEMORY: 1000}, annotations=annotations)) == [emptier]

@@ -249,3 +249,12 @@ def test_f17_without_a_factor_the_note_says_which_size_is_trusted():
     assert "the advertised 1,126 MiB is trusted" in inventory(IN_TENS).note
     assert "dialects.volcano.memoryFactor" in inventory(IN_TENS).note
     assert inventory(nodes.hami_nvidia_node("a")).note == ""
+
+
+def test_a_registration_that_hami_left_behind_gives_way_to_the_stock_plugin():
+    world = World(nodes.hami_nvidia_node("a"))
+
+    world.put(nodes.hami_nvidia_node("a", resources={GPU: 8}))
+
+    assert "not slices" in world.why(pod("p", {GPU: 1, "nvidia.com/gpumem": 1000}))
+    assert world.written(pod("p", {GPU: 8})) == {}

@@ -221,3 +221,10 @@ def test_a_claim_with_alternatives_may_go_where_only_a_later_one_is_served():
     world = World(nodes.node("a"), resource_slice("a"), either)
 
     assert world.why(pod("p", **claiming("c"))) == ""
+
+
+def test_a_claim_with_no_requests_is_sent_with_a_null():
+    empty = claim("c")
+    empty["spec"]["devices"]["requests"] = None
+
+    assert World(nodes.node("a"), empty).why(pod("p", **claiming("c"))) == ""
