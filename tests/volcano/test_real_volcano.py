@@ -88,13 +88,15 @@ async def running():
 async def cluster(running):
     sandbox = running.sandbox
     running.calls.clear()
+    start = sandbox.extender.process.log.stat().st_size
     yield sandbox
-    log = sandbox.extender.process.log.read_text()
-    assert await sandbox.audit() == []
+    log = sandbox.extender.process.log.read_bytes()[start:].decode()
+    findings = await sandbox.audit()
     hypernodes = "/apis/topology.volcano.sh/v1alpha1/hypernodes"
     for path in (JOBS, POD_GROUPS, "/api/v1/namespaces/default/pods", hypernodes, "/api/v1/nodes"):
         await sandbox.delete(path)
-    assert "Traceback" not in log
+    assert findings == []
+    assert "Traceback" not in log, log
 
 
 @pytest.fixture
