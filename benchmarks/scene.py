@@ -170,18 +170,12 @@ async def _in_browser(nodes: int, rounds: int, parts: Sequence[str]) -> None:
         await sandbox.create(*objects)
         await sandbox.extender.start()
         gc.freeze()
+        browser = await playwright.chromium.launch(executable_path=program)
         if "drawing" in parts:
-            browser = await playwright.chromium.launch(executable_path=program)
             await _drawing(browser, sandbox)
-            await browser.close()
         if "filter" in parts:
-            # Users' browsers run on other machines, so these get a low priority.
-            wrapper = sandbox.control_plane.folder / "nice-chromium"
-            wrapper.write_text(f'#!/bin/sh\nexec nice -n 15 "{program}" "$@"\n')
-            wrapper.chmod(0o700)
-            browser = await playwright.chromium.launch(executable_path=wrapper)
             await _filtering(browser, sandbox, objects, rounds)
-            await browser.close()
+        await browser.close()
 
 
 PARTS = ("building", "drawing", "filter")
