@@ -1,7 +1,7 @@
 """NVIDIA GPUs, through NVML."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,14 +30,15 @@ class _Gpu:
     handle: Any = None
     bus_id: str = ""
     events: Any = None
-    # NVML sends each XID once, so they are kept until the agent restarts.
+    # NVML sends each XID once, so they are kept.
     xids: set[int] = field(default_factory=set)
 
 
 class NvmlProbe:
-    """`nvml` is the pynvml module."""
+    """`nvml` is the pynvml module. `earlier` is what the agent last reported since this boot."""
 
-    def __init__(self, nvml: Any, sysfs: Path) -> None:
+    def __init__(self, nvml: Any, sysfs: Path, earlier: Sequence[DeviceReport] = ()) -> None:
+        self._earlier = [each for each in earlier if each.maker == "NVIDIA"]
         self._nvml = nvml
         self._sysfs = sysfs
         self._gpus: list[_Gpu] = []
@@ -64,6 +65,8 @@ class NvmlProbe:
             ):
                 return []
             raise Unavailable(f"NVML does not start: {error}") from error
+        if len(self._earlier) == count:
+            return [_Gpu(each) for each in self._earlier]
         return [_Gpu(DeviceReport(index, f"unknown-{index}", "NVIDIA")) for index in range(count)]
 
     def _examine(self, gpu: _Gpu) -> DeviceReport:
@@ -80,9 +83,11 @@ class NvmlProbe:
             if error.value not in (*dead, nvml.NVML_ERROR_UNKNOWN):
                 raise Unavailable(f"NVML cannot read GPU {gpu.known.index}: {error}") from error
             faults = [str(error)]
-        faults[:0] = [f"XID {xid}" for xid in sorted(gpu.xids & FATAL_XIDS)]
+        gpu.xids.update(*(each.xids for each in self._earlier if each.id == gpu.known.id))
+        fatal = tuple(sorted(gpu.xids & FATAL_XIDS))
+        faults[:0] = [f"XID {xid}" for xid in fatal]
         warnings = [f"XID {xid}" for xid in sorted(gpu.xids - FATAL_XIDS - APPLICATION_XIDS)[:16]]
-        return replace(gpu.known, fault=", ".join(faults), warning=", ".join(warnings))
+        return replace(gpu.known, fault=", ".join(faults), warning=", ".join(warnings), xids=fatal)
 
     def _identify(self, gpu: _Gpu) -> None:
         nvml = self._nvml

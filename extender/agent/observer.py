@@ -45,8 +45,10 @@ class Observer:
         devices: Mapping[str, Callable[[], Sequence[DeviceReport]]],
         ports: Callable[[], Sequence[PortReport]],
         holders: Callable[[], Mapping[str, set[str]]],
+        earlier: Observation = Observation(),  # noqa: B008 (it is frozen)
         patience_seconds: float = PATIENCE_SECONDS,
     ) -> None:
+        """`earlier` is what still holds of the report from before a restart: see `carried_over`."""
         self._device_probes = [
             _Probe[Sequence[DeviceReport]](name, read, ()) for name, read in devices.items()
         ]
@@ -56,6 +58,9 @@ class Observer:
         # All that was ever seen, so that what disappears is reported and not just left out.
         self._devices: dict[tuple[str, int], DeviceReport] = {}
         self._ports: dict[str, PortReport] = {}
+        self._boot = earlier.boot
+        self._earlier_devices = earlier.devices
+        self._ports_in_use = {port.name for port in earlier.ports if not port.spare}
 
     async def observe(self) -> Observation:
         probes: list[_Probe[Any]] = [*self._device_probes, self._port_probe, self._holder_probe]
@@ -63,16 +68,30 @@ class Observer:
         self._devices = {key: replace(each, fault=_GONE) for key, each in self._devices.items()} | {
             (each.maker, each.index): each for probe in self._device_probes for each in probe.answer
         }
+        # A broken device can keep its driver from answering a new agent at all.
+        if self._devices or not any(probe.problem for probe in self._device_probes):
+            self._earlier_devices = ()
         self._ports = {
-            name: PortReport(name, "GONE", usable=False, problem=_GONE) for name in self._ports
+            name: PortReport(name, "GONE", usable=False, problem=_GONE, spare=each.spare)
+            for name, each in self._ports.items()
         } | {each.name: each for each in self._port_probe.answer}
+        self._ports_in_use.update(name for name, each in self._ports.items() if not each.spare)
         # Unlike a fault, an old list of holders does harm: a new pod may reuse a name.
         holders = {} if self._holder_probe.problem else self._holder_probe.answer
         return Observation(
             devices=tuple(
                 replace(device, pods=tuple(sorted(holders.get(device.id, ()))))
-                for device in self._devices.values()
+                for device in self._devices.values() or self._earlier_devices
             ),
-            ports=tuple(self._ports.values()),
+            ports=tuple(
+                replace(port, spare=name not in self._ports_in_use)
+                for name, port in self._ports.items()
+            ),
             problems=tuple(probe.problem for probe in probes if probe.problem),
+            boot=self._boot,
         )
+
+
+def carried_over(stored: Observation, boot: str) -> Observation:
+    """Which ports are cabled outlasts a reboot; what was wrong with a device does not."""
+    return Observation(stored.devices if stored.boot == boot else (), stored.ports, boot=boot)

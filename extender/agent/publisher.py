@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
 
 import msgspec
 
+from extender.agent.observer import Observer
 from extender.errors import BadInput
 from extender.fabric.reports import (
     DEVICES_KEY,
@@ -37,11 +38,13 @@ class Publisher:
         self._wall = wall
         self._stored: AgentReport | None = None
 
-    async def resume(self) -> None:
-        """Take up the stored report, so that a rollout does not make every node write."""
+    async def resume(self) -> Observation:
+        """Take up the stored report, so that a rollout forgets no fault and makes no node write."""
         node = msgspec.json.decode(await self._api.get(self._path), type=Node)
+        self._stored = None
         with suppress(BadInput):
             self._stored = decode(node.metadata.annotations.get(DEVICES_KEY, ""), AgentReport)
+        return self._stored.observed if self._stored else Observation()
 
     async def publish(self, observed: Observation) -> bool:
         """Whether it had to write."""
@@ -68,18 +71,25 @@ class Publisher:
             )
         return True
 
-    async def run(
-        self, observe: Callable[[], Awaitable[Observation]], interval_seconds: float
-    ) -> None:
+    async def run(self, watch: Callable[[Observation], Observer], interval_seconds: float) -> None:
         """For ever. A wrong node name or missing rights end it at once; later failures do not."""
-        try:
-            await self.resume()
-        except CallFailed as error:
-            if getattr(error, "status", 0) in (401, 403, 404):
-                raise
+        observer = None
         while True:
             try:
-                await self.publish(await observe())
+                if observer is None or await self._was_cleared():
+                    observer = watch(await self.resume())
+                await self.publish(await observer.observe())
             except CallFailed as error:
+                if observer is None and getattr(error, "status", 0) in (401, 403, 404):
+                    raise
                 log.warning("cannot write the report: %s", error)
             await asyncio.sleep(interval_seconds)
+
+    async def _was_cleared(self) -> bool:
+        """Removing the annotation says that a fault is mended. Only a node with one need look."""
+        observed = self._stored.observed if self._stored else Observation()
+        ports_well = all(port.usable or port.spare for port in observed.ports)
+        if ports_well and not any(device.fault for device in observed.devices):
+            return False
+        await self.resume()
+        return self._stored is None

@@ -11,11 +11,13 @@ from extender.fabric.reports import PortReport
 def report_ports(sysfs: Path, hca_list: str, policy: GidPolicy) -> list[PortReport]:
     # Virtual functions come and go with pods; their parent speaks for the link.
     ports = [port for port in read_ports(sysfs, hca_list) if not port.virtual_function]
-    return [_report(port, ports, policy) for port in ports]
+    return [_report(port, ports, policy, named=bool(hca_list)) for port in ports]
 
 
-def _report(port: Port, ports: Sequence[Port], policy: GidPolicy) -> PortReport:
+def _report(port: Port, ports: Sequence[Port], policy: GidPolicy, named: bool) -> PortReport:
     best = refresh(port.table, policy)
+    # An InfiniBand port has a GID from the factory; a RoCE port's address was given to it.
+    configured = port.roce and any(not entry.link_local for entry in port.table)
     return PortReport(
         name=port.name,
         state=port.state,
@@ -27,6 +29,7 @@ def _report(port: Port, ports: Sequence[Port], policy: GidPolicy) -> PortReport:
         gid=str(best.entry.address) if best else "",
         gid_class=best.gid_class.label if best else "",
         problem=_problem(port, best, ports, policy),
+        spare=not (port.active or named or configured),
     )
 
 

@@ -1,5 +1,6 @@
 """`xpu-extender agent`."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,10 @@ from extender.fabric.gid import GidPolicy
 
 if TYPE_CHECKING:
     from extender.agent.observer import Observer
+    from extender.fabric.reports import Observation
+
+# The same in every container of a node.
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @click.command()
@@ -68,30 +73,40 @@ def command(
 
     from extender.agent.npu_smi import NpuProbe, run_npu_smi
     from extender.agent.nvml import NvmlProbe
-    from extender.agent.observer import Observer
+    from extender.agent.observer import Observer, carried_over
     from extender.agent.pod_resources import read_holders
     from extender.agent.rdma import report_ports
+    from extender.fabric.reports import Observation
 
-    observer = Observer(
-        devices={
-            "NVML": NvmlProbe(pynvml, sysfs),
-            "npu-smi": NpuProbe(partial(run_npu_smi, npu_smi), sysfs),
-        },
-        ports=partial(report_ports, sysfs, rdma_devices, policy),
-        holders=partial(read_holders, pod_resources),
-    )
+    def watch(stored: Observation) -> Observer:
+        earlier = carried_over(stored, _BOOT_ID.read_text().strip())
+        return Observer(
+            devices={
+                "NVML": NvmlProbe(pynvml, sysfs, earlier.devices),
+                "npu-smi": NpuProbe(partial(run_npu_smi, npu_smi), sysfs),
+            },
+            ports=partial(report_ports, sysfs, rdma_devices, policy),
+            holders=partial(read_holders, pod_resources),
+            earlier=earlier,
+        )
+
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(asyncio.run(observer.observe()))))
+        observed = asyncio.run(watch(Observation()).observe())
+        click.echo(msgspec.json.format(msgspec.json.encode(observed)))
     elif not node:
         raise BadInput("say which node this is, with --node or NODE_NAME")
     elif not interval <= heartbeat:
         raise BadInput("--interval is longer than --heartbeat, so the report would go stale")
     else:
-        asyncio.run(_report_until_stopped(observer, kubeconfig, node, interval, heartbeat))
+        asyncio.run(_report_until_stopped(watch, kubeconfig, node, interval, heartbeat))
 
 
 async def _report_until_stopped(
-    observer: "Observer", kubeconfig: Path | None, node: str, interval: float, heartbeat: int
+    watch: "Callable[[Observation], Observer]",
+    kubeconfig: Path | None,
+    node: str,
+    interval: float,
+    heartbeat: int,
 ) -> None:
     import asyncio
     import logging
@@ -103,9 +118,7 @@ async def _report_until_stopped(
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     async with await Api.connect(kubeconfig) as api:
-        running = asyncio.create_task(
-            Publisher(api, node, heartbeat).run(observer.observe, interval)
-        )
+        running = asyncio.create_task(Publisher(api, node, heartbeat).run(watch, interval))
         for stop in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop, running.cancel)
         with suppress(asyncio.CancelledError):

@@ -122,13 +122,17 @@ def _fabric(ports: Sequence[PortReport]) -> Fabric:
         return Fabric.UNKNOWN
     if not any(port.usable for port in ports):
         return Fabric.DOWN
-    return Fabric.DEGRADED if any(port.problem for port in ports) else Fabric.OK
+    return Fabric.DEGRADED if _troubled(ports) else Fabric.OK
+
+
+def _troubled(ports: Sequence[PortReport]) -> list[PortReport]:
+    spares_matter = not any(port.usable for port in ports)
+    return [port for port in ports if port.problem and (spares_matter or not port.spare)]
 
 
 def _notes(observed: Observation) -> Iterator[str]:
-    for port in observed.ports:
-        if port.problem:
-            yield f"RDMA port {port.name}: {port.problem}"
+    for port in _troubled(observed.ports):
+        yield f"RDMA port {port.name}: {port.problem}"
     for device in observed.devices:
         if device.fault or device.warning:
             yield f"device {device.index}: {device.fault or device.warning}"

@@ -32,6 +32,8 @@ class DeviceReport(_Stored, frozen=True):
     # Why it must not be used.
     fault: Text = ""
     warning: Text = ""
+    # The fatal ones among its faults. NVML sends each once, so a restarted agent finds them here.
+    xids: tuple[Small, ...] = ()
     # Cut into MIG instances, which are offered in its place.
     partitioned: bool = False
     # The path to each device of the report, in the words of `nvidia-smi topo` and `npu-smi`.
@@ -52,6 +54,8 @@ class PortReport(_Stored, frozen=True):
     gid_class: Text = ""
     # Why it is unusable or, if it is usable, worse than it should be.
     problem: Text = ""
+    # Down, with no sign that it was ever meant to be up: a second port with no cable, say.
+    spare: bool = False
 
 
 class Observation(_Stored, frozen=True):
@@ -59,6 +63,8 @@ class Observation(_Stored, frozen=True):
     ports: tuple[PortReport, ...] = ()
     # Probes that failed.
     problems: tuple[Text, ...] = ()
+    # The kernel's boot id. A reboot resets the devices, and so ends their remembered faults.
+    boot: Text = ""
 
 
 class _Versioned(_Stored, frozen=True):

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from extender.agent.nvml import NvmlProbe
-from extender.agent.observer import Observer
+from extender.agent.observer import Observer, carried_over
 from extender.agent.pod_resources import read_holders
 from extender.agent.publisher import Publisher
 from extender.fabric.reports import BANDWIDTH_KEY, DEVICES_KEY, Observation
@@ -61,6 +61,31 @@ async def test_the_agent_writes_on_a_change_and_on_its_heartbeat_only(sandbox):
     assert (await sandbox.get(node_path("a")))["metadata"]["annotations"]["other"] == "kept"
     with pytest.raises(ApiError, match="404"):
         await Publisher(sandbox.api, "misspelt", 300).run(None, 1)
+
+
+async def test_a_fatal_xid_outlasts_the_agent_until_its_report_is_removed(sandbox, tmp_path):
+    await sandbox.create(node("a"))
+    gpu = Gpu(0, xids=[79])
+
+    def watch(stored):
+        earlier = carried_over(stored, "one boot")
+        probes = {"NVML": NvmlProbe(Nvml(gpu), tmp_path, earlier.devices)}
+        return Observer(probes, list, dict, earlier)
+
+    async def reported(valid_seconds):
+        report = await annotation(sandbox, "a", DEVICES_KEY)
+        return report and report["validSeconds"] == valid_seconds and report["observed"]["devices"]
+
+    await Publisher(sandbox.api, "a", 100).publish(await watch(Observation()).observe())
+    restarted = asyncio.create_task(Publisher(sandbox.api, "a", 200).run(watch, 0.05))
+    try:
+        (device,) = await eventually(partial(reported, 600))
+        assert device["fault"] == "XID 79"
+        await sandbox.annotate(node_path("a"), {DEVICES_KEY: None})
+        (device,) = await eventually(partial(reported, 600))
+        assert "fault" not in device
+    finally:
+        restarted.cancel()
 
 
 @asynccontextmanager
