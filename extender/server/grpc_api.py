@@ -13,8 +13,12 @@ from extender.api.errors import describe
 from extender.api.methods import METHODS, SERVICE, Kind, Method
 from extender.api.wire import Format
 from extender.server.api import ApiServer
+from extender.units import MIB
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+# gRPC copies a request whole on the event loop, and filters wait for that. HTTP takes it in pieces.
+MAX_REQUEST_BYTES = 8 * MIB
 
 _CHECKED = ("", SERVICE.full_name)
 _HEALTH_POLL_SECONDS = 1.0
@@ -24,11 +28,10 @@ async def grpc_server(
     api: ApiServer, interceptors: Sequence[grpc.aio.ServerInterceptor] = ()
 ) -> grpc.aio.Server:
     """The caller adds a port, starts it and stops it."""
-    largest = max(method.max_request_bytes for method in METHODS.values())
     server = grpc.aio.server(
         interceptors=interceptors,
         # Without this a second service could take the same port, and half of the calls.
-        options=[("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)],
+        options=[("grpc.max_receive_message_length", MAX_REQUEST_BYTES), ("grpc.so_reuseport", 0)],
     )
     handlers = {name: _handler(api, method) for name, method in METHODS.items()}
     server.add_generic_rpc_handlers(

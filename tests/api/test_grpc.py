@@ -14,6 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from extender.api.methods import METHODS, SERVICE, Kind
 from extender.sandbox import nodes, pods
 from extender.sandbox.programs import fetch_program
+from extender.v1.bandwidth_pb2 import AnalyzeBandwidthRequest
 from extender.v1.nodes_pb2 import GetNodeDevicesRequest, ListNodesRequest
 from extender.v1.pools_pb2 import ValidatePoolRequest
 from extender.v1.scene_pb2 import WatchSceneRequest
@@ -126,3 +127,9 @@ async def test_streams_are_limited_and_a_closed_one_frees_its_place(served, monk
     first.cancel()
 
     (await opened()).cancel()
+
+
+async def test_an_upload_that_would_hold_up_filters_is_refused_unread(served):
+    request = AnalyzeBandwidthRequest(files=[{"name": "run.log", "content": bytes(9 * 2**20)}])
+    with pytest.raises(grpc.aio.AioRpcError, match="RESOURCE_EXHAUSTED"):
+        await served.stub.AnalyzeBandwidth(request)
