@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.chaos.forwarder import Forwarder
 from extender.kube.watch import Watch
 from extender.objects.meta import Object
-from extender.sandbox.manifests import eventually
+from extender.sandbox.manifests import WAIT_SECONDS
 from extender.sandbox.nodes import Manifest
 from extender.sandbox.processes import LOOPBACK, Process
 from extender.sandbox.programs import fetch_program
@@ -118,12 +118,13 @@ class Release:
 
     async def leader(self, other_than: Replica | None = None) -> Replica:
         """Wait until the Service selects exactly one replica."""
-
-        def only() -> Replica | None:
-            selected = [self.replicas[pod] for pod in self.endpoints.values()]
-            return selected[0] if len(selected) == 1 and selected[0] is not other_than else None
-
-        return await eventually(only, "one leader")
+        async with asyncio.timeout(WAIT_SECONDS):
+            while True:
+                selected = [self.replicas[pod] for pod in self.endpoints.values()]
+                if len(selected) == 1 and selected[0] is not other_than:
+                    return selected[0]
+                # Often, since the wait is part of what is timed.
+                await asyncio.sleep(0.01)
 
     async def start_extender(self, pod: str) -> Replica:
         arguments, root, token = await self._prepare(NAME, pod)

@@ -1,6 +1,5 @@
 """Opening ports, each behind the checks that its address calls for."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -113,15 +112,9 @@ class HttpListener:
             for connection in self._runner.server.connections:
                 connection.force_close()
 
-    async def finish_calls(self, timeout_seconds: float) -> None:
-        """Accept nothing more, and give the calls under way this long to be answered."""
+    async def stop_accepting(self) -> None:
         for site in self._runner.sites:
             await site.stop()
-        if server := self._runner.server:
-            server.pre_shutdown()
-            deadline = asyncio.get_running_loop().time() + timeout_seconds
-            while server.connections and asyncio.get_running_loop().time() < deadline:
-                await asyncio.sleep(0.01)
 
 
 async def start_grpc(door: Door, server: grpc.aio.Server) -> None:

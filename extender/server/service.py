@@ -7,7 +7,7 @@ import secrets
 import signal
 import socket
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -74,6 +74,7 @@ class Service:
         self._options = options
         self._api = api
         self._stack = stack
+        self._stopping = False
         self._stopped = False
         self._verb_listeners: list[HttpListener] = []
 
@@ -162,9 +163,12 @@ class Service:
 
     async def _finish_writes(self) -> bool:
         """Whether the outcome of every write is known."""
-        await asyncio.gather(
-            *(listener.finish_calls(FINISH_BINDS_SECONDS) for listener in self._verb_listeners)
-        )
+        self._stopping = True
+        for listener in self._verb_listeners:
+            await listener.stop_accepting()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FINISH_BINDS_SECONDS):
+                await self._binder.drain()
         self._stopped = True
         return await self._writer.idle_within(SETTLE_WRITES_SECONDS)
 
@@ -187,7 +191,8 @@ class Service:
         return Leadership(api, lease, self._freshness, options.pod_name, self._leadership_changed)
 
     def _leadership_changed(self, leading: bool) -> None:
-        if not leading:
+        # When stopping, the last binds are still being answered.
+        if not leading and not self._stopping:
             self._scheduler.holds.clear()
             for listener in self._verb_listeners:
                 listener.drop_connections()
@@ -198,7 +203,7 @@ class Service:
     ) -> web.StreamResponse:
         """Make the scheduler dial the Service again, rather than keep asking a standby."""
         response = await handler(request)
-        if self._leadership and not self._leadership.leading:
+        if self._stopping or (self._leadership and not self._leadership.leading):
             response.force_close()
         return response
 
