@@ -55,7 +55,7 @@ def compare(seeds: Sequence[int], jobs: int) -> None:
             f"our step time over its goes from {min(ratios):.3f} to {max(ratios):.3f}"
         )
     devices = mean(in_use[OURS]) / mean(in_use[BEST_FIT])
-    print_line(f"Devices in use over best fit's: {at_least(round(devices, 4), 1)}")
+    print_line(f"Devices in use over best fit's: {at_least(round(devices, 4), 1)}, {devices:.4f}")
 
 
 def _print_means(alone: dict[str, list[Prediction]], in_use: dict[str, list[float]]) -> None:
@@ -77,7 +77,7 @@ def _print_bytes(ours: list[Prediction], theirs: list[Prediction], same: list[Pr
     groupings: dict[str, Callable[[Prediction], object]] = {
         "seed": lambda each: each.seed,
         "family": lambda each: each.family,
-        "whether the job took most of the free places": lambda each: each.crowded,
+        "share of the free places taken": lambda each: "most" if each.crowded else "up to half",
     }
     for title, key in groupings.items():
         parts = (

@@ -40,6 +40,9 @@ def refine(costs: Costs, sites: Array, placement: Array, movable: Array, spare: 
         change[banned | (kinds[:count, None] == kinds)] = np.inf
         pod, other = divmod(int(change.argmin()), len(nodes))
         stalled += 1
+        # Swaps that change nothing can go round for ever. A spare place is the way out.
+        if stalled % (2 * count) == 0 and len(spare):
+            pod, other = chance.randrange(count), chance.randrange(count, len(nodes))
         if stalled > 12 * count:
             break
         if change[pod, other] == np.inf:
