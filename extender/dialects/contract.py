@@ -52,6 +52,7 @@ class Grouping(IntEnum):
     NUMA = 1
     RING = 2
     WHOLE_RINGS = 3  # every device of each ring that it touches, as with 910C pairs
+    FACING = 4  # the same places in both halves of the node's devices
 
 
 class Share(Record):

@@ -37,7 +37,11 @@ _LAYOUTS = {
     "one-ring": _Layout(MAX_DEVICES, {}),
     "chip4-any": _Layout(4, {}),
     "chip4-node8": _Layout(4, {**dict.fromkeys((1, 2, 4), Grouping.RING), 8: Grouping.ANY}),
-    "chip8-node16": _Layout(8, {**dict.fromkeys(range(1, 9), Grouping.RING), 16: Grouping.ANY}),
+    "chip8-node16": _Layout(
+        8,
+        dict.fromkeys(range(1, 9), Grouping.RING)
+        | dict.fromkeys(range(10, 17, 2), Grouping.FACING),
+    ),
     "chip2-node16": _Layout(
         2, {1: Grouping.ANY, **dict.fromkeys(range(2, 17, 2), Grouping.WHOLE_RINGS)}
     ),

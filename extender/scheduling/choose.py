@@ -191,5 +191,8 @@ def _obeys(grouping: Grouping, members: list[Device], devices: Sequence[Device])
             return len(rings) == 1
         case Grouping.WHOLE_RINGS:
             return len(members) == sum(device.ring in rings for device in devices)
+        case Grouping.FACING:
+            places = {devices.index(device) % (len(devices) // 2) for device in members}
+            return len(members) == 2 * len(places)
         case Grouping.ANY:
             return True

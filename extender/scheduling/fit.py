@@ -12,6 +12,9 @@ from extender.dialects.contract import Demand, Grouping
 from extender.objects.pod import Lifetime
 from extender.scheduling.ask import Ask
 
+# A container gets any number of such groups, each entire. Of the others it gets part of one.
+_WHOLE = frozenset((Grouping.WHOLE_RINGS, Grouping.FACING))
+
 
 @dataclass(slots=True)
 class Room:
@@ -55,6 +58,9 @@ class Room:
         return np.asarray(counts[0] if len(counts) == 1 else counts.max(axis=0))
 
     def groups(self, grouping: Grouping) -> Array:
+        if grouping is Grouping.FACING:
+            present = self.table.present[:, self.rows]
+            return np.arange(len(present))[:, None] % np.maximum(per_row(present) // 2, 1)
         return (self.table.numa if grouping is Grouping.NUMA else self.table.ring)[:, self.rows]
 
 
@@ -90,8 +96,7 @@ def eligible(room: Room, ask: Ask, free: Array | None, devices: Array) -> Array:
         groups = room.groups(grouping)
         for group in range(int(groups.max(initial=0)) + 1):
             members = (groups == group) & room.table.present[:, room.rows]
-            whole = grouping is Grouping.WHOLE_RINGS
-            least = np.maximum(per_row(members), 2) if whole else room.count(ask)
+            least = np.maximum(per_row(members), 2) if grouping in _WHOLE else room.count(ask)
             ok &= ~(members & applies & (per_row(ok & members) < least))
     return ok
 
@@ -153,16 +158,17 @@ def _turn(ask: Ask) -> tuple[bool, int, int]:
 
 def tightest(room: Room, ask: Ask, ok: Array, free: Array, reusable: Array) -> Array:
     """The devices with the least memory to spare; for an init container, the pod's own first."""
-    for grouping in ask.groupings - {Grouping.WHOLE_RINGS}:
-        groups = room.groups(grouping)
-        first = np.take_along_axis(groups, ok.argmax(axis=0)[None], axis=0)
-        ok = ok & ((groups == first) | (ask.grouping.take(room.type) != grouping))
-    width, last = len(ok), np.iinfo(np.int64).max
     spare = free[MEMORY]
-    if Grouping.WHOLE_RINGS in ask.groupings:
-        spare = spare * (ask.grouping.take(room.type) != Grouping.WHOLE_RINGS)
+    for grouping in ask.groupings:
+        groups, applies = room.groups(grouping), ask.grouping.take(room.type) == grouping
+        if grouping in _WHOLE:
+            spare = np.where(applies, groups, spare)  # Group by group, however full each device is.
+        else:
+            first = np.take_along_axis(groups, ok.argmax(axis=0)[None], axis=0)
+            ok = ok & ((groups == first) | ~applies)
+    width, last = len(ok), np.iinfo(np.int64).max
     spare = np.where(reusable[SLOTS] > 0, -1, spare).astype(np.int64)
-    # The position breaks ties, which also keeps the devices of a ring together.
+    # The position breaks ties.
     keys = np.where(ok, spare * width + np.arange(width)[:, None], last)
     count = room.count(ask)
     chosen = np.zeros_like(ok)

@@ -37,7 +37,7 @@ def test_the_binding_lists_the_chips_and_needs_no_lock():
     [
         ("910ProB", 8, [1, 2, 4, 8]),
         ("910B3", 8, [1, 2, 3, 4, 5, 6, 7, 8]),
-        ("910B2C", 16, [1, 2, 3, 4, 5, 6, 7, 8, 16]),
+        ("910B2C", 16, [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16]),
         ("Ascend910", 16, [1, 2, 4, 6, 8, 10, 12, 14, 16]),
     ],
 )
@@ -45,6 +45,13 @@ def test_each_layout_allows_its_own_counts(chip, devices, allowed):
     world = server(chip, devices)
 
     assert [count for count in range(1, 18) if not world.why(pod("p", {CHIPS: count}))] == allowed
+
+
+def test_more_than_a_ring_of_eight_is_taken_as_chips_that_face_each_other():
+    world = server("910B2C", 16, unhealthy=[0, 9])
+
+    assert world.passing(pod("p", {CHIPS: 14})) == []
+    assert world.bind(pod("p", {CHIPS: 10})) == [*range(2, 7), *range(10, 15)]
 
 
 def test_a_pod_never_straddles_two_rings():

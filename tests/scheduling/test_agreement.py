@@ -12,7 +12,7 @@ from tests.dialects.reading import World, templates
 from tests.offline import GPU, GPU_CORES, GPU_MEMORY, LLAMA_8B
 
 C, VNPU = "huawei.com/Ascend910C", "huawei.com/vnpu"
-COUNTS = [1, 1, 1, 1, 2, 2, 3, 4, 8, 0, 4096]
+COUNTS = [1, 1, 1, 1, 2, 2, 3, 4, 8, 10, 0, 4096]
 MIB = [0, 1, 3000, 8000, 16384, 30000, 60000, 999_999]
 PERCENT = [0, 10, 25, 50, 100]
 HAMI_WISHES = {
@@ -75,6 +75,7 @@ def fleet(random):
         nodes.openfuyao_node("soft", devices=3),
         nodes.openfuyao_node("hard", devices=3, mode="hard"),
         nodes.mindcluster_node("rings", chip="910ProB"),
+        nodes.mindcluster_node("box", chip="910B2C", devices=16),
         nodes.mindcluster_node("a3", chip="Ascend910", devices=16, unhealthy=[5]),
         nodes.mindcluster_inventory("a3", devices=16, unhealthy=[5], network_unhealthy=[0]),
     ]
@@ -110,7 +111,7 @@ def odd_pod(random, name):
 def test_bind_takes_a_pod_exactly_where_filter_passed_it_and_overfills_nothing(seed):
     random = Random(seed)
     world, running, bound = World(*fleet(random)), [], 0
-    for number in range(80):
+    for number in range(160):
         asking = odd_pod(random, f"p{number}")
         verdicts = world.verdicts(asking)
         passing = [name for name, why in verdicts.items() if why is None]
