@@ -60,6 +60,11 @@ def arrange(
         for start in starts[: _STARTS if few else 1]:
             spare = _spare(sites, room, start, movable, everywhere=few)
             options.append(timed(refine(costs, sites, start, movable, spare)))
+        if few:
+            # Compute hides only so much traffic, so the axes' weights depend on the placement.
+            _, start = min(options, key=itemgetter(0))
+            spare = _spare(sites, room, start, movable, everywhere=True)
+            options.append(timed(refine(costs.near(sites[:, start]), sites, start, movable, spare)))
     limit = min(options[0][0], min(seconds for seconds, _ in options) * _AS_GOOD)
     good = [option for option in options if option[0] <= limit]
     if good[0] is not options[0] or previous is None:

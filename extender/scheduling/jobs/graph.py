@@ -1,6 +1,6 @@
 """A job's traffic between its pods, and what a placement of them costs in time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -92,6 +92,8 @@ class Costs:
 
     graph: Graph
     model: Accelerator | None = None
+    around: tuple[float, ...] = ()
+    """Each axis's time for a byte, where `weights` is measured; by default, as in one rack."""
 
     @property
     def device(self) -> Accelerator:
@@ -129,11 +131,16 @@ class Costs:
         extra = self._surcharges @ (byte_seconds - self.byte_seconds[0])
         return self._seconds(byte_seconds) + float(extra)
 
+    def near(self, sites: Array) -> "Costs":
+        """The same costs, with `weights` measured at this placement."""
+        return replace(self, around=tuple(self.spread(sites) @ self.byte_seconds))
+
     @cached_property
     def weights(self) -> Array:
         """For each axis, how `seconds` grows with the time that one of its bytes takes."""
         usual = np.full(len(self.graph.links), self.byte_seconds[0])
         usual[[len(links.a) > 0 for links in self.graph.links]] = self.byte_seconds[2]
+        usual = np.array(self.around) if self.around else usual
         nudges = np.diag(usual)
         slower = np.array([self._seconds(usual + nudge) for nudge in nudges])
         return np.asarray((slower - self._seconds(usual)) / usual + self._surcharges)
