@@ -334,3 +334,16 @@ def test_the_command_searches_folders_and_exits_1_for_a_failed_run(tmp_path):
     (tmp_path / "run.log").write_text("a: Test NCCL failure common.cu:1 '\x1b]0;title\x07'\n")
     failed = bandwidth()
     assert (failed.exit_code, "\x1b" in failed.stdout) == (1, False)
+
+
+@pytest.mark.parametrize("folder", ["/home/frank2/profile", "8rank_20250101"])
+def test_a_folder_that_only_looks_like_a_rank_names_none(folder):
+    content = json.dumps(communication(operator(RDMA=moved(64, 4)))).encode()
+    assert read_profile([(f"{folder}/communication.json", content)]).ranks_guessed
+
+
+def test_step_times_that_went_through_a_spreadsheet_read_alike():
+    clean = step_times(100, 20, 5)
+    saved = clean.replace("\n0,1,", "\n0.0,1.0,") + "Total,1,100,20,0,20,5\n"
+    first, second = (read_profile([("t.csv", text.encode())]).phases for text in (clean, saved))
+    assert first == second

@@ -160,7 +160,8 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
         if missing := [name for name in _PHASE_COLUMNS if name not in header]:
             raise BadInput(f"it has no comma-separated column {missing[0]!r}")
         for row in rows:
-            if not any(cell[:1].isdecimal() for cell in row):
+            # A spreadsheet adds notes and a row of totals, and may write step 13 as 13.0.
+            if not any(cell[:1].isdecimal() for cell in row) or row[0].lower().startswith("total"):
                 continue
             if len(row) < len(header):
                 raise BadInput(f"the row is cut off after {len(row)} of {len(header)} columns")
@@ -170,7 +171,8 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
             times_us = [float(cells[name]) for name in _PHASE_COLUMNS]
             times_ms = [each / 1000 for each in msgspec.convert(times_us, list[Signed])]
             rank = msgspec.convert(cells.get("index"), Rank | None, strict=False)
-            phases.append((rank, Phases(f"step{cells.get('step', '')}", *times_ms)))
+            step = cells.get("step", "").removesuffix(".0")
+            phases.append((rank, Phases(f"step{step}", *times_ms)))
         if not phases:
             raise BadInput("the table is cut off before its first row")
     except (ValueError, csv.Error) as error:

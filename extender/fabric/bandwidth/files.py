@@ -28,7 +28,8 @@ _JSON_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|\Z)')
 _ASCEND_KEY = re.compile(r"step\d*|p2p|\(\d[\d, ]*\)")
 _ASCEND_LEAF = re.compile(rb'"(?:(Transport Type)|Communication (?:Time|Bandwidth) Info)"')
 _STEP_TIMES = re.compile(rb"(?is).{0,2000}?Communication\(Not Overlapped\)")
-_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,7})", re.IGNORECASE)
+# Neither /home/frank2 nor 8rank_20250101 names one.
+_RANK_IN_NAME = re.compile(r"(?<![a-z\d])rank[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
