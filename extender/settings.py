@@ -1,5 +1,7 @@
 """The configuration file. Each section is declared beside the code that reads it."""
 
+import re
+from difflib import get_close_matches
 from pathlib import Path
 
 import msgspec
@@ -25,4 +27,22 @@ def load_settings(path: Path | str | None) -> Settings:
     try:
         return msgspec.convert(read_document(read_text(path), str(path)), Settings)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{path}: {error}") from error
+        raise BadInput(f"{path}: {error}{_hint(str(error))}") from error
+
+
+def _hint(message: str) -> str:
+    """The known key or word that is nearest to a mistyped one, if any is near."""
+    mistyped = re.search(r"(?:unknown field|enum value) [`'](.{1,100}?)[`']", message)
+    if mistyped is None or not (near := get_close_matches(mistyped[1].lower(), known := _words())):
+        return ""
+    word = known[near[0]]
+    return "; it belongs elsewhere" if word == mistyped[1] else f"; did you mean {word}?"
+
+
+def _words() -> dict[str, str]:
+    words = []
+    nodes = list(msgspec.json.schema(Settings)["$defs"].values())
+    for node in nodes:
+        words += [*node.get("properties", ()), *node.get("enum", ())]
+        nodes += [*node.get("properties", {}).values(), *node.get("anyOf", ())]
+    return {word.lower(): word for word in words}

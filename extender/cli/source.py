@@ -107,11 +107,12 @@ class Source:
         from extender.kube.client import Api
         from extender.kube.sync import read_cluster
 
-        async with await Api.connect(self.kubeconfig or default_kubeconfig()) as api:
+        kubeconfig = self.kubeconfig or default_kubeconfig("--kubeconfig, --cluster or --server")
+        async with await Api.connect(kubeconfig) as api:
             return await read_cluster(api, settings)
 
 
-def default_kubeconfig() -> str | None:
+def default_kubeconfig(options: str = "--kubeconfig") -> str | None:
     """Where kubectl would look. None stands for the pod's own service account."""
     if paths := os.environ.get("KUBECONFIG"):
         return paths
@@ -119,9 +120,7 @@ def default_kubeconfig() -> str | None:
         return str(usual)
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return None
-    raise BadInput(
-        "no cluster to read: give --kubeconfig, --cluster or --server, or set KUBECONFIG"
-    )
+    raise BadInput(f"no cluster to read: give {options}, or set KUBECONFIG")
 
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:
