@@ -12,7 +12,7 @@ import pytest
 
 from extender.sandbox.manifests import eventually
 from extender.sandbox.nodes import hami_nvidia_node, stock_nvidia_node
-from extender.sandbox.pods import indexed_job, job_pods, pod
+from extender.sandbox.pods import indexed_job, job_pods
 from extender.sandbox.programs import fetch_program
 from tests.docs import manual
 from tests.docs.manual import PAGES, ROOT
@@ -52,7 +52,8 @@ def assumed_by(page):
         "docs/explain.md": [
             *stock,
             hami_nvidia_node("sick", unhealthy=[0]),
-            pod("other", GPUS, node="a"),
+            stock_nvidia_node("f"),
+            *job("other", "ab"),
             *job("llama", [None] * 5),
         ],
         "docs/install.md": [stock_nvidia_node("a", labels={"nvidia.com/gpu.present": "true"})],
