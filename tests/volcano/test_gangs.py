@@ -2,8 +2,10 @@
 
 import random
 
+from extender.sandbox.nodes import stock_nvidia_node
 from extender.sandbox.pods import pod
 from extender.sandbox.volcano import volcano_job
+from tests.jobs.gangs import A100
 from tests.offline import GPU
 from tests.volcano.calls import (
     BUSY,
@@ -29,6 +31,10 @@ def racks(**sizes):
 
 def racks_of(placed):
     return "".join(node[0] for node in placed)
+
+
+def a100s(count, **options):
+    return [stock_nvidia_node(f"x{at}", **A100, **options) for at in range(count)]
 
 
 def kept_in_a_rack(name, size):
@@ -184,3 +190,50 @@ async def test_keep_within_offers_each_large_enough_rack_for_preemption_in_turn(
 
         assert candidates == [["a0", "a1"], ["b0", "b1"], ["a0", "a1"]]
         assert "needs 2 pods in one rack" in (await world.predicate(pods[0], "c0"))["status"]
+
+
+async def test_a_job_that_fits_only_across_models_waits_until_one_model_holds_it():
+    async with called(*racks(a=2), *a100s(3)) as world:
+        pods = world.submit(volcano_job("four", 4, WHOLE, training=TOO_BIG))
+
+        assert await world.trial(pods) == []
+        assert "only 3 fit on A100" in (await world.predicate(pods[0], "a0"))["status"]
+
+        world.put(*a100s(4))
+        assert racks_of(await world.trial(pods)) == "xxxx"
+
+
+async def test_a_job_does_not_fill_up_from_another_model_when_volcano_refuses_a_planned_node():
+    async with called(*racks(a=3), *a100s(3)) as world:
+        pods = world.submit(volcano_job("three", 3, WHOLE, training=TOO_BIG))
+
+        assert racks_of(await world.trial(pods, without=["a1"])) == "aa"
+        assert racks_of(await world.trial(pods, without=["a1"])) == "xxx"
+
+
+async def test_a_replaced_pod_keeps_to_its_jobs_model_even_inside_its_rack():
+    async with called(*racks(a=2, b=1), *a100s(1, rack="a", block="one")) as world:
+        pods = world.submit(kept_in_a_rack("tight", 2))
+        world.confirm(pods[0], "a0")
+
+        said = {name: await world.predicate(pods[1], name) for name in ("a1", "b0", "x0")}
+
+        assert said["a1"] == {}
+        assert said["b0"]["status"] == "outside the rack chosen for the job"
+        assert said["x0"]["status"].startswith("not the model of device")
+
+
+async def test_a_job_on_the_host_network_does_not_straddle_fabrics():
+    rdma = [h100(f"r{at}", resources={"rdma/ib": 1}) for at in range(2)]
+    async with called(*racks(a=2), *rdma) as world:
+        pods = world.submit(volcano_job("three", 3, WHOLE, training=TOO_BIG, hostNetwork=True))
+
+        assert await world.trial(pods) == []
+
+
+async def test_only_a_model_that_could_hold_the_whole_job_is_offered_for_preemption():
+    others = [pod(f"on-{name}", WHOLE, node=name) for name in ("a0", "x0")]
+    async with called(*racks(a=2), *a100s(1), *others) as world:
+        pods = world.submit(volcano_job("two", 2, WHOLE, training=TOO_BIG))
+
+        assert await world.codes(pods[0]) == {"a0": BUSY, "a1": 0, "x0": NEVER}

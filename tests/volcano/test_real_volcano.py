@@ -12,7 +12,7 @@ import yaml
 from aiohttp import web
 
 from extender.sandbox.manifests import eventually
-from extender.sandbox.nodes import device_id, hami_nvidia_node, volcano_vgpu_node
+from extender.sandbox.nodes import device_id, hami_nvidia_node, stock_nvidia_node, volcano_vgpu_node
 from extender.sandbox.pods import pod
 from extender.sandbox.sandbox import open_sandbox
 from extender.sandbox.volcano import (
@@ -25,6 +25,7 @@ from extender.sandbox.volcano import (
     hypernode,
     volcano_job,
 )
+from tests.jobs.gangs import A100
 from tests.volcano.calls import KEEP_IN_RACK, PIPELINED, RECORDED, TOO_BIG, WHOLE, a10, h100
 
 FOLDER = Path(os.environ.get(FOLDER_VARIABLE, "")).resolve()
@@ -275,6 +276,17 @@ async def test_keep_within_finds_the_rack_in_which_preemption_works(cluster):
     )
 
     assert sorted(await nodes_of(cluster, "tight", 2)) == ["b0", "b1"]
+
+
+async def test_a_job_waits_rather_than_mix_models(cluster):
+    older = [stock_nvidia_node(f"older-{at}", **A100) for at in range(3)]
+    await add(cluster, h100("newer-0"), h100("newer-1"), *older[:2])
+    await cluster.create(volcano_job("alike", 3, WHOLE, training=TOO_BIG))
+
+    await condition(cluster, "alike-worker-0", "needs 3 pods, and only 2 fit")
+    await add(cluster, older[2])
+
+    assert sorted(await nodes_of(cluster, "alike", 3)) == ["older-0", "older-1", "older-2"]
 
 
 async def test_f02_the_dry_runs_of_a_hard_topology_leave_nothing_behind(cluster):

@@ -54,7 +54,7 @@ class _Sheet:
 @dataclass(slots=True)
 class _Steering:
     gang: Gang
-    fence: Fence | None
+    fence: Fence
     used_at: float = 0.0
 
 
@@ -104,8 +104,8 @@ class Placer:
         """
         sheet, host = self._current(task), self._cache.hosts.row_of[node]
         reason = sheet.by_host[host]
-        if task.steering and (fence := task.steering.fence):
-            outside = fence.check(task.request, sheet.verdicts, host)
+        if task.steering:
+            outside = task.steering.fence.check(task.request, sheet.verdicts, host)
             if outside and host and not (reason and reason.never):
                 return outside
         if reason is None and guests and task.request.demands:
@@ -171,8 +171,7 @@ class Placer:
         # A search stops when one node too many has passed.
         if len(hosts) >= _LEAST_SAMPLE and not allowed[list(task.passed)].all():
             allowed |= self.offers.likely(request.pod)
-        if steering.fence:
-            allowed &= steering.fence.mask()
+        allowed &= steering.fence.mask()
         return np.asarray(allowed & (self._current(task).verdicts.codes == 0))
 
     def _steering(self, request: Request) -> _Steering | None:
@@ -181,8 +180,9 @@ class Placer:
         steering = self._steerings.get(request.member.key)
         if steering is None or steering.gang.job.pods != request.job_pods:
             gang = Gang(self._cache, self.scheduler.holds, request)
-            steering = self._steerings[request.member.key] = _Steering(gang, None)
-        if request.keep_within and steering.fence is None:
+            fence = Fence(self._cache, self.offers, gang, request.keep_within)
+            steering = self._steerings[request.member.key] = _Steering(gang, fence)
+        elif request.keep_within and not steering.fence.level:
             steering.fence = Fence(self._cache, self.offers, steering.gang, request.keep_within)
         steering.used_at = self._cache.clock()
         return steering
