@@ -100,7 +100,8 @@ def test_rank_spread_names_the_unbalanced_phase(other, phases):
         "rank0/times.csv": step_times(*(1000 * ms for ms in (600, 300, 100))),
         "rank1/times.csv": step_times(*(1000 * ms for ms in other)),
     }
-    assert [each.message.split()[0] for each in analyse(files).findings] == phases
+    spreads = [each for each in analyse(files).findings if each.kind == "rank-spread"]
+    assert [each.message.split()[0] for each in spreads] == phases
 
 
 def test_merged_step_times_name_their_own_ranks():

@@ -229,6 +229,7 @@ NOISE = [
     "Warning: Permanently added 'b' (ED25519) to the list of known hosts.",
     "2 nodes allocated",
     "16",
+    '{"level": "info", "msg": "launcher started"}',
     "\x1b[32mdone\x1b[0m caf\xe9",
 ]
 
@@ -273,7 +274,7 @@ def test_a_file_cut_anywhere_is_whole_enough_or_names_the_place(name):
         (SAMPLES["ascend"].replace("240,", '"x",'), "under step1 > collective > hcom_allReduce"),
         (gzip.compress(SAMPLES["trace"].encode())[:-30], r"cut off or damaged after \d+ unpacked"),
         (SAMPLES["nccl"].encode("utf-16"), "UTF-8"),
-        (SAMPLES["times"].replace(",", ";"), "comma-separated"),
+        (SAMPLES["times"].replace(",", ";").replace("600", "1,600"), "'computing' has '1,600'"),
         ('{"traceEvents":[' + "0," * 10**6 + "0]}", "too many tiny values"),
         (b"", r"nothing to analyse \(f\)"),
     ],
@@ -342,8 +343,41 @@ def test_a_folder_that_only_looks_like_a_rank_names_none(folder):
     assert read_profile([(f"{folder}/communication.json", content)]).ranks_guessed
 
 
-def test_step_times_that_went_through_a_spreadsheet_read_alike():
+@pytest.mark.parametrize("separator", ",;\t")
+def test_step_times_that_went_through_a_spreadsheet_read_alike(separator):
     clean = step_times(100, 20, 5)
     saved = clean.replace("\n0,1,", "\n0.0,1.0,") + "Total,1,100,20,0,20,5\n"
+    saved = saved.replace(",", separator)
     first, second = (read_profile([("t.csv", text.encode())]).phases for text in (clean, saved))
     assert first == second
+
+
+def test_lines_of_json_are_a_log_and_spoil_nothing():
+    lines = '{"step": 1, "loss": 9.5}\n{"step": 2, "loss": 9.1}\n'
+
+    reply = analyse({"run.log": lines + nccl_log(), "metrics.json": lines})
+
+    assert [each.format for each in reply.sources] == ["nccl-tests log", "not recognised"]
+    with pytest.raises(BadInput, match="trailing characters at line 2"):
+        analyse({"t.json": json.dumps(trace(0, kernel(10, 100))) + "\nexit"})
+
+
+@pytest.mark.parametrize(("name", "kept"), [("nccl", 1), ("nccl", 19), ("hccl", 1), ("hccl", 3)])
+@pytest.mark.parametrize(
+    "death",
+    [
+        "srun: error: b: task 9: Segmentation fault (core dumped)",
+        "slurmstepd: error: *** STEP 7.0 ON a CANCELLED AT 2026-01-05T10:00:00 ***",
+        "mpirun noticed that process rank 9 with PID 0 on node b exited on signal 9 (Killed).",
+    ],
+)
+def test_a_run_that_its_launcher_saw_die_has_failed_unless_it_was_over(name, kept, death):
+    begun = SAMPLES[name].splitlines()[:kept]
+
+    assert only_run("\n".join([*begun, death])).failure.startswith(f"line {kept + 1}: ")
+    assert only_run(f"{death}\n{SAMPLES[name]}{death}") == only_run(SAMPLES[name])
+
+
+def test_step_times_alone_offer_their_steps_and_clear_no_link():
+    (finding,) = analyse({"t.csv": SAMPLES["times"]}, step="1").findings
+    assert "without communication.json" in finding.message

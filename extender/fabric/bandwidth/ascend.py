@@ -150,7 +150,11 @@ def read_stages(content: memoryview, profile: Profile) -> None:
 
 def read_phases(text: str) -> list[tuple[int | None, Phases]]:
     """step_trace_time.csv. Only the merged form says which rank a row is for."""
-    reader = csv.reader(io.StringIO(text, newline=None))
+    # A spreadsheet may save it with another separator.
+    separator = re.search(r'(?i)Not Overlapped\)["\s]*?([;\t])', text)
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=separator[1] if separator else ","
+    )
     rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
     phases = []
     try:
@@ -158,7 +162,7 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
         lowered = ([name.lower() for name in row] for row in rows)
         header = next((row for row in lowered if "not overlapped" in "".join(row)), [])
         if missing := [name for name in _PHASE_COLUMNS if name not in header]:
-            raise BadInput(f"it has no comma-separated column {missing[0]!r}")
+            raise BadInput(f"it has no column {missing[0]!r}")
         for row in rows:
             # A spreadsheet adds notes and a row of totals, and may write step 13 as 13.0.
             if not any(cell[:1].isdecimal() for cell in row) or row[0].lower().startswith("total"):
@@ -168,8 +172,7 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
             cells = dict(zip(header, row, strict=False))
             if cells.get("type", "rank") != "rank":
                 continue
-            times_us = [float(cells[name]) for name in _PHASE_COLUMNS]
-            times_ms = [each / 1000 for each in msgspec.convert(times_us, list[Signed])]
+            times_ms = [_microseconds(cells[name], name) / 1000 for name in _PHASE_COLUMNS]
             rank = msgspec.convert(cells.get("index"), Rank | None, strict=False)
             step = cells.get("step", "").removesuffix(".0")
             phases.append((rank, Phases(f"step{step}", *times_ms)))
@@ -178,6 +181,15 @@ def read_phases(text: str) -> list[tuple[int | None, Phases]]:
     except (ValueError, csv.Error) as error:
         raise BadInput(f"line {reader.line_num}: {error}") from error
     return phases
+
+
+def _microseconds(cell: str, column: str) -> float:
+    try:
+        return msgspec.convert(float(cell), Signed)
+    except ValueError as error:
+        raise BadInput(
+            f"column {column!r} has {cell[:40]!r}; expected microseconds, such as 1234.5"
+        ) from error
 
 
 def positions_to_ranks(profile: Profile) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from extender.errors import BadInput
 from extender.fabric.bandwidth import ascend, hccl_test, kineto, nccl_tests
-from extender.fabric.bandwidth.profile import Operation, Phases, Profile, Rank
+from extender.fabric.bandwidth.profile import WHOLE_JOB, Operation, Phases, Profile, Rank
 from extender.units import GIB, MIB
 
 MAX_FILE_BYTES = 2 * GIB
@@ -25,6 +25,8 @@ _SUFFIXES = (".json", ".gz", ".csv", ".txt", ".log", ".out")
 # Beside the files that we read, Ascend leaves gigabytes of raw data and timeline.
 _BULK = re.compile(r"(^|/)(PROF_[^/]*|FRAMEWORK|trace_view\.json)(/|$)")
 _JSON_OBJECT = re.compile(rb'\s*\{\s*(?:["}]|\Z)')
+# A launcher or a trainer that logs in JSON: one short object on the first line, and more lines.
+_JSON_LOG = re.compile(rb"\s*(\{[^\r\n]{0,4000}\})[ \t]*[\r\n]\s*\S")
 _ASCEND_KEY = re.compile(r"step\d*|p2p|\(\d[\d, ]*\)")
 _ASCEND_LEAF = re.compile(rb'"(?:(Transport Type)|Communication (?:Time|Bandwidth) Info)"')
 _STEP_TIMES = re.compile(rb"(?is).{0,2000}?Communication\(Not Overlapped\)")
@@ -98,6 +100,18 @@ def _gunzip(content: bytes, limit: int, spent: int) -> bytes:
     return unpacked.getvalue()
 
 
+def _is_json_log(body: memoryview) -> bool:
+    first_line = _JSON_LOG.match(body)
+    # A profile that is as short as such a line is still a profile, with something wrong after it.
+    if not first_line or _ASCEND_LEAF.search(first_line[1]) or b'"traceEvents"' in first_line[1]:
+        return False
+    try:
+        msgspec.json.decode(first_line[1])
+    except msgspec.DecodeError:
+        return False
+    return True
+
+
 def _top_level(content: bytes, start: int) -> dict[str, msgspec.Raw]:
     # Each value costs memory however short it is, and no profiler writes them this short.
     if max(24 * content.count(b"{"), 6 * content.count(b",")) > len(content) + MIB:
@@ -124,7 +138,7 @@ class _Reader:
         """Returns the file's format."""
         start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
         body = memoryview(content)[start:]
-        if _JSON_OBJECT.match(body):
+        if _JSON_OBJECT.match(body) and not _is_json_log(body):
             return self._read_json(name, body, _top_level(content, start))
         if _STEP_TIMES.match(body):
             folder = self._folder(name)
@@ -200,6 +214,10 @@ class _Reader:
             for rank, operations in by_rank.items():
                 profile.add_steps(name, rank, operations)
         ascend.positions_to_ranks(profile)
+        if (profile.links or profile.phases) and not any(
+            operations for rank, operations in profile.operations.items() if rank != WHOLE_JOB
+        ):
+            profile.notes.append("no link is judged without communication.json; add that file")
         if len(self._traces) > 1:
             kineto.discount_waiting(profile)
         elif self._traces:

@@ -3,7 +3,7 @@
 import re
 
 from extender.errors import BadInput
-from extender.fabric.bandwidth.log_lines import figure, log_lines, without_prefix
+from extender.fabric.bandwidth.log_lines import KILLED, figure, log_lines, without_prefix
 from extender.fabric.bandwidth.profile import Packets, Profile, Run
 
 SIGNATURE = re.compile(rb"the minbytes is|data_size\(Bytes\)|(?:hccl|acl) interface return err")
@@ -24,7 +24,7 @@ def read_log(file: str, content: memoryview, profile: Profile) -> None:
             run, max_mb = Run(file, "hccl_test"), 0.0
         if started or header:
             max_mb, in_table = int(started[1]) / 1e6 if started else max_mb, header
-        elif failed := _FAILURE.search(line):
+        elif failed := _FAILURE.search(line) or (_is_short(run, max_mb) and KILLED.search(line)):
             run.failure = run.failure or f"line {number}: {failed[0].strip()}"
         elif in_table and not run.failure and (row := _ROW.fullmatch(without_prefix(line))):
             _read_row(run, row[0], number)
@@ -41,14 +41,20 @@ def _read_row(run: Run, row: str, number: int) -> None:
         run.failure = f"line {number}: the check failed at {cells[0]} bytes"
 
 
+def _is_short(run: Run, max_mb: float) -> bool:
+    """There is no footer, but the sizes rise by a fixed step or factor up to the stated one."""
+    if not run.packets:
+        return max_mb > 0
+    previous, last = run.packets[-2:][0].size_mb, run.packets[-1].size_mb
+    following = last * last / previous if last > previous > 0 else 2 * last
+    return following <= max_mb * (1 + 1e-9)
+
+
 def _finish(run: Run, max_mb: float, last_line: int, profile: Profile) -> None:
     if not run.failure:
         if not run.packets:
             raise BadInput(f"the log is cut off at line {last_line}, before its first result")
-        # There is no footer, but the sizes rise by a fixed step or factor up to the stated one.
-        previous, last = (each.size_mb for each in (run.packets * 2)[-2:])
-        following = last * last / previous if last > previous > 0 else 2 * last
-        if following <= max_mb * (1 + 1e-9):
+        if _is_short(run, max_mb):
             profile.notes.append(
                 f"{run.file}: the run ends at line {last_line}, short of its largest size, "
                 "so it may be cut off"

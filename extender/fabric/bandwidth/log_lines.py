@@ -14,6 +14,12 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREFIX = re.compile(
     r"(?:\s*(?:\[[^\]\s]+\](?:<std\w+>)?:?|\d{4}-\d\d-\d\dT\S+|[\w.-]+:(?=\s|$)))*"
 )
+# How Slurm, Open MPI and MPICH say that a rank died, which the benchmark then cannot say itself.
+KILLED = re.compile(
+    r"srun: error: \S+: tasks? \d.*|\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT.*"
+    r"|process rank \d+ with PID .* exited on.*|one or more processes exited with non-zero status"
+    r"|BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES"
+)
 
 
 def log_lines(content: memoryview) -> Iterator[tuple[int, str]]:

@@ -4,7 +4,7 @@ import re
 from statistics import fmean
 
 from extender.errors import BadInput
-from extender.fabric.bandwidth.log_lines import figure, log_lines, without_prefix
+from extender.fabric.bandwidth.log_lines import KILLED, figure, log_lines, without_prefix
 from extender.fabric.bandwidth.profile import Packets, Profile, Run
 
 SIGNATURE = re.compile(
@@ -43,7 +43,7 @@ class _RunReader:
     def __init__(self, file: str) -> None:
         self._run = Run(file, "nccl-tests")
         self._line = 0
-        self._has_root = False
+        self._under_way = self._has_root = False
         # The columns of the out-of-place group, which the in-place group repeats.
         self._columns: list[str] = []
         # The size and figures of a row that is not yet whole, and the line that it began on.
@@ -63,7 +63,7 @@ class _RunReader:
     def take(self, number: int, line: str) -> None:
         run, self._line = self._run, number
         bare = without_prefix(line)
-        if failed := _FAILURE.search(line):
+        if failed := _FAILURE.search(line) or (self._under_way and KILLED.search(line)):
             self._fail(failed[0].strip())
         elif self._columns and (row := _ROW.fullmatch(bare)):
             self._refuse_unfinished_row()
@@ -72,14 +72,14 @@ class _RunReader:
         elif self._row and _FIGURES.fullmatch(bare):
             self._extend_row(bare)
         elif started := _START.search(line):
-            run.test = (started[1] or run.test).removesuffix("_perf")
+            run.test, self._under_way = (started[1] or run.test).removesuffix("_perf"), True
         elif rank := _RANK.search(line):
             run.rank_count = max(run.rank_count, int(rank[1]) + 1)
             run.hosts.append(rank[2])
         elif header := _HEADER.search(line):
             self._read_header(header[1].split())
         elif (average := _AVERAGE.search(line)) and average[1]:
-            self._stated_average = figure(average[1], number)
+            self._stated_average, self._under_way = figure(average[1], number), False
             if "FAILED" in average[2]:
                 self._fail("the average bus bandwidth is below NCCL_TESTS_MIN_BW")
 
@@ -114,11 +114,11 @@ class _RunReader:
             raise BadInput(f"line {self._row_line}: the row is cut off")
 
     def _read_header(self, names: list[str]) -> None:
-        self._has_root = "root" in names
+        self._under_way, self._has_root = True, "root" in names
         measured = [name for name in names if name not in ("redop", "root", "timestamp")]
         self._columns = measured[: len(measured) // 2]
         if self._columns != measured[len(measured) // 2 :] or "busbw" not in self._columns:
-            raise BadInput(f"line {self._line}: the table's header is cut off")
+            raise BadInput(f"line {self._line}: the table's header is cut off or garbled")
 
     def _extend_row(self, text: str) -> None:
         self._row += text.split()

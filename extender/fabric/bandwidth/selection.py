@@ -84,6 +84,7 @@ class Selection:
         everything = [each for operations in profile.operations.values() for each in operations]
         places = {(each.step, each.group) for each in everything}
         places |= {(link.step, link.group) for link in profile.links}
+        places |= {(each.step, "") for steps in profile.phases.values() for each in steps}
         within = replace(self, operator="").operations(profile).values()
         names = dict.fromkeys(each.name for operations in within for each in operations)
         kinds = sorted({each.kind for each in everything})
