@@ -32,6 +32,8 @@ class _Gpu:
     events: Any = None
     # NVML sends each XID once, so they are kept.
     xids: set[int] = field(default_factory=set)
+    # The others, as of the last look that worked.
+    faults: list[str] = field(default_factory=list)
 
 
 class NvmlProbe:
@@ -66,27 +68,35 @@ class NvmlProbe:
                 return []
             raise Unavailable(f"NVML does not start: {error}") from error
         if len(self._earlier) == count:
-            return [_Gpu(each) for each in self._earlier]
+            return [_Gpu(each, faults=_without_xids(each.fault)) for each in self._earlier]
         return [_Gpu(DeviceReport(index, f"unknown-{index}", "NVIDIA")) for index in range(count)]
 
     def _examine(self, gpu: _Gpu) -> DeviceReport:
         nvml = self._nvml
+        warnings = []
         try:
             if gpu.handle is None:
                 self._identify(gpu)
             self._collect_xids(gpu)
             gpu.known = replace(gpu.known, **self._capacity(gpu.handle))
-            faults = list(self._memory_faults(gpu.handle))
+            gpu.faults = list(self._memory_faults(gpu.handle))
         except nvml.NVMLError as error:
-            # A GPU that is off the bus often answers with an unknown error instead.
-            dead = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
-            if error.value not in (*dead, nvml.NVML_ERROR_UNKNOWN):
-                raise Unavailable(f"NVML cannot read GPU {gpu.known.index}: {error}") from error
-            faults = [str(error)]
+            if error.value in (
+                nvml.NVML_ERROR_GPU_IS_LOST,
+                nvml.NVML_ERROR_RESET_REQUIRED,
+                nvml.NVML_ERROR_INSUFFICIENT_POWER,
+                nvml.NVML_ERROR_IRQ_ISSUE,
+                # A GPU that is off the bus often answers with this instead.
+                nvml.NVML_ERROR_UNKNOWN,
+            ):
+                gpu.faults = [str(error)]
+            else:
+                # It keeps its last verdict, and the other GPUs are still examined.
+                warnings.append(f"NVML cannot read it: {error}")
         gpu.xids.update(*(each.xids for each in self._earlier if each.id == gpu.known.id))
         fatal = tuple(sorted(gpu.xids & FATAL_XIDS))
-        faults[:0] = [f"XID {xid}" for xid in fatal]
-        warnings = [f"XID {xid}" for xid in sorted(gpu.xids - FATAL_XIDS - APPLICATION_XIDS)[:16]]
+        faults = [*(f"XID {xid}" for xid in fatal), *gpu.faults]
+        warnings += [f"XID {xid}" for xid in sorted(gpu.xids - FATAL_XIDS - APPLICATION_XIDS)[:16]]
         return replace(gpu.known, fault=", ".join(faults), warning=", ".join(warnings), xids=fatal)
 
     def _identify(self, gpu: _Gpu) -> None:
@@ -182,6 +192,10 @@ class NvmlProbe:
         except self._nvml.NVMLError:
             return "NA"
         return _PCIE_PATHS.get(level, "NA")
+
+
+def _without_xids(fault: str) -> list[str]:
+    return [part for part in fault.split(", ") if part and not part.startswith("XID")]
 
 
 def _bus_id(pci: Any) -> str:

@@ -1,7 +1,9 @@
 """Runs the probes and puts their answers together. One that fails or hangs spoils no other."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -15,19 +17,33 @@ PATIENCE_SECONDS = 30.0
 _GONE = "no longer listed by its driver"
 
 
+def _in_daemon_thread(read: Callable[[], T]) -> asyncio.Future[T]:
+    """An executor's thread would be joined at exit, so a hung driver would keep the agent alive."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(read())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
 class _Probe(Generic[T]):
     """Keeps the last answer: a fault must not be forgotten because its probe broke."""
 
     def __init__(self, name: str, read: Callable[[], T], nothing: T) -> None:
         self._name = name
         self._read = read
-        self._pending: asyncio.Task[T] | None = None
+        self._pending: asyncio.Future[T] | None = None
         self.answer = nothing
         self.problem = ""
 
     async def poll(self, patience_seconds: float) -> None:
         # A sick GPU can block a call for ever. It is then awaited again, never made again.
-        self._pending = self._pending or asyncio.create_task(asyncio.to_thread(self._read))
+        self._pending = self._pending or _in_daemon_thread(self._read)
         done, _ = await asyncio.wait([self._pending], timeout=patience_seconds)
         if not done:
             self.problem = f"{self._name} does not answer"
@@ -35,7 +51,7 @@ class _Probe(Generic[T]):
         finished, self._pending = self._pending, None
         try:
             self.answer, self.problem = finished.result(), ""
-        except Unavailable as error:
+        except (Unavailable, OSError) as error:
             self.problem = str(error)[:200]
 
 
@@ -78,14 +94,18 @@ class Observer:
         self._ports_in_use.update(name for name, each in self._ports.items() if not each.spare)
         # Unlike a fault, an old list of holders does harm: a new pod may reuse a name.
         holders = {} if self._holder_probe.problem else self._holder_probe.answer
+        devices = self._devices.values() or self._earlier_devices
+        # NPUs talk through ports of their own, so uncabled ones on their host are no dead fabric.
+        own_ports = any(device.maker == "Huawei" for device in devices)
         return Observation(
             devices=tuple(
                 replace(device, pods=tuple(sorted(holders.get(device.id, ()))))
-                for device in self._devices.values() or self._earlier_devices
+                for device in devices
             ),
             ports=tuple(
                 replace(port, spare=name not in self._ports_in_use)
                 for name, port in self._ports.items()
+                if name in self._ports_in_use or not own_ports
             ),
             problems=tuple(probe.problem for probe in probes if probe.problem),
             boot=self._boot,

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 from ipaddress import ip_network
@@ -45,6 +47,7 @@ def test_a_gpu_is_reported_with_its_usable_memory_and_its_cpus_numa_node(tmp_pat
         ),
         ({"uncorrected": None, "remapped": None}, "", ""),
         ({"error": pynvml.NVML_ERROR_GPU_IS_LOST}, "GPU is lost", ""),
+        ({"error": pynvml.NVML_ERROR_INSUFFICIENT_POWER}, "Insufficient External Power", ""),
         *[
             ({"xids": [xid]}, f"XID {xid}", "")
             for xid in (48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158)
@@ -63,6 +66,22 @@ def test_a_gpus_health(tmp_path, state, fault, warning):
     for neighbour, report in (probe(), probe()):
         assert (report.id, report.fault, report.warning) == ("GPU-1", fault, warning)
         assert (neighbour.fault, neighbour.warning) == ("", "")
+
+
+def test_a_gpu_that_cannot_be_read_keeps_its_verdict_and_hides_no_other(tmp_path):
+    first, second = Gpu(0, uncorrected=1), Gpu(1)
+    probe = NvmlProbe(Nvml(first, second), tmp_path)
+    probe()
+    first.error, second.xids = pynvml.NVML_ERROR_TIMEOUT, [79]
+
+    reports = probe()
+
+    assert [(each.fault, each.warning) for each in reports] == [
+        ("uncorrected ECC errors", "NVML cannot read it: Timeout"),
+        ("XID 79", ""),
+    ]
+    restarted = NvmlProbe(Nvml(first, second), tmp_path, reports)
+    assert [each.fault for each in restarted()] == [each.fault for each in reports]
 
 
 def test_a_gpu_that_was_lost_before_the_agent_started_keeps_its_place(tmp_path):
@@ -269,3 +288,23 @@ async def test_a_probe_that_breaks_or_hangs_keeps_its_faults_and_is_not_called_t
     finally:
         release.set()
     assert (await until("NVML broke"), len(calls)) == ((faulty,), 2)
+
+
+def test_a_probe_that_never_returns_does_not_keep_the_agent_from_ending():
+    program = (
+        "import asyncio, threading; from extender.agent.observer import Observer;"
+        "observer = Observer({'NVML': threading.Event().wait}, list, dict, patience_seconds=0.05);"
+        "print(*asyncio.run(observer.observe()).problems)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert b"NVML does not answer" in done.stdout
+
+
+async def test_uncabled_ports_on_an_npus_host_are_left_out():
+    uncabled = PortReport("hns_0:1", "DOWN", False, problem="not active", spare=True)
+    failed = PortReport("hns_1:1", "DOWN", False, problem="not active")
+    npus = {"npu-smi": lambda: [DeviceReport(0, "Ascend910-0", "Huawei")]}
+
+    observed = await Observer(npus, lambda: [uncabled, failed], dict).observe()
+
+    assert observed.ports == (failed,)
