@@ -24,9 +24,11 @@ async def describe_placement(live: Live, request: Request, plan: Plan | Reason) 
     summary = Placement(
         held=request.member is not None and cache.ledger.get(request.member.key) is plan.claim,
         device=costs.model.name if costs.model else "",
-        cross_rack_bytes=costs.bytes_sent(sites)[BLOCK:].sum(),
-        step_seconds=step.seconds if costs.model and (step := costs.step(sites)) else 0,
     )
+    # There is no step to predict once a rank has finished, or lost its node.
+    if plan.placement.all():
+        summary.cross_rack_bytes = costs.bytes_sent(sites)[BLOCK:].sum()
+        summary.step_seconds = step.seconds if costs.model and (step := costs.step(sites)) else 0
     nodes = [name or "" for name in cache.hosts.name[plan.placement]]
     bound = np.equal(plan.claim.hosts, 0).tolist()
     return await live.read(_with_pods, summary, nodes, bound, request.needs_fabric)

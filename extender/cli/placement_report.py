@@ -19,7 +19,7 @@ def print_placement(placement: Placement) -> None:
     for (block, rack), run in groupby(placement.pods, key=lambda pod: (pod.block, pod.rack)):
         pods = list(run)
         ranks = f"{pods[0].rank}-{pods[-1].rank}" if len(pods) > 1 else pods[0].rank
-        nodes = " ".join(dict.fromkeys(pod.node for pod in pods))
+        nodes = " ".join(dict.fromkeys(pod.node or "(finished or gone)" for pod in pods))
         rows.append((ranks, block or "-", rack or "-", sum(pod.bound for pod in pods), nodes))
     print_table(("PODS", "BLOCK", "RACK", "BOUND", "NODES"), rows, right=("PODS", "BOUND"))
     if placement.step_seconds:

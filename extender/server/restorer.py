@@ -1,15 +1,22 @@
-"""Gives partly bound jobs their holds back, before anything else is decided after a takeover."""
+"""What the cache cannot tell of a job's past.
+
+Partly bound jobs get their holds back before anything else is decided after a takeover, and ranks
+that have succeeded stop counting towards the room that a job needs.
+"""
 
 import asyncio
 import logging
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 from extender.errors import BadInput
 from extender.kube.client import Api, CallFailed
 from extender.kube.owners import Owners
 from extender.kube.pods import get_pod
+from extender.kube.watch import list_all
 from extender.objects.pod import Pod
 from extender.scheduling.scheduler import Scheduler
+from extender.workloads.membership import JOB, JOBSET, KUBEFLOW, Membership, membership
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +25,14 @@ RECENT_SECONDS = 600
 # Filter calls wait for this, and kube-scheduler gives up on them after 30 s.
 PATIENCE_SECONDS = 10.0
 
+# The kinds that make a failed pod again while others stay finished.
+_NAME_LABELS = {
+    "Job": JOB + "job-name",
+    "JobSet": JOBSET + "jobset-name",
+    "TrainJob": JOBSET + "jobset-name",
+    "PyTorchJob": KUBEFLOW + "job-name",
+}
+
 
 class Restorer:
     def __init__(self, api: Api, scheduler: Scheduler, owners: Owners) -> None:
@@ -25,6 +40,8 @@ class Restorer:
         self._scheduler = scheduler
         self._owners = owners
         self._turn = asyncio.Lock()
+        self._looks: dict[str, asyncio.Task[None]] = {}
+        scheduler.holds.on_missing.append(self._look_for_finished)
 
     async def restore(self) -> None:
         holds = self._scheduler.holds
@@ -59,3 +76,32 @@ class Restorer:
         if newest is None or newest.leaving or newest.created < cutoff:
             return None
         return await get_pod(self._api, *newest.key.split("/", 1))
+
+    def _look_for_finished(self, job: Membership) -> None:
+        if job.kind in _NAME_LABELS and job.key not in self._looks:
+            look = self._looks[job.key] = asyncio.create_task(self._report_finished(job))
+            look.add_done_callback(lambda _: self._looks.pop(job.key))
+
+    async def _report_finished(self, job: Membership) -> None:
+        namespace, name = job.name.split("/", 1)
+        path = f"/api/v1/namespaces/{quote(namespace, safe='')}/pods"
+        selectors = {
+            "labelSelector": f"{_NAME_LABELS[job.kind]}={name}",
+            "fieldSelector": "status.phase=Succeeded",
+        }
+        try:
+            pods = await list_all(self._api, path, Pod, selectors)
+        except CallFailed as error:
+            log.warning("cannot list the finished pods of %s %r: %s", job.kind, job.name, error)
+            return
+        holds = self._scheduler.holds
+        members = ((pod, membership(pod)) for pod in pods)
+        # A launcher's number, or an earlier job's of the same name, is no rank of this job.
+        holds.finish(
+            job.key,
+            (
+                each
+                for pod, each in members
+                if each and each.key == job.key and holds.roll.read(pod, each)
+            ),
+        )

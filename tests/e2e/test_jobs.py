@@ -85,6 +85,24 @@ async def test_an_indexed_job_gets_its_size_from_the_job_and_whole_expert_groups
     assert sorted(racks_in(nodes[at : at + 2]) for at in (0, 2, 4)) == ["aa", "bb", "cc"]
 
 
+async def test_a_retried_pod_does_not_wait_for_room_for_ranks_that_have_succeeded(cluster):
+    pods = job("ending", 3)
+    await add_nodes(cluster, *racks(a=3))
+    await cluster.create(*pods)
+    nodes = await nodes_of(cluster, pods)
+    for each in pods:
+        await cluster.running(name_of(each))
+    for each, phase in zip(pods, ["Failed", "Succeeded", "Succeeded"], strict=True):
+        await cluster.finish(name_of(each), phase)
+    await cluster.create(*(pod(f"next-{node}", {GPU: 8}, node=node) for node in nodes[:2]))
+    await cluster.extender.start()
+    pods[0]["metadata"]["name"] = "ending-0-again"
+
+    await cluster.create(pods[0])
+
+    assert await cluster.bound("ending-0-again") == nodes[2]
+
+
 async def test_keep_within_admits_nobody_says_how_close_it_came_and_starts_when_it_can(cluster):
     pods = job("tight", 4, annotations={KEEP_WITHIN: "rack"})
     await add_nodes(cluster, *racks(a=3, b=2))

@@ -1,10 +1,14 @@
 """What is kept of a job while kube-scheduler is placing it."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
 from extender.scheduling.jobs.job import Job
 from extender.scheduling.jobs.tenure import Tenure
+
+# Ranks that stay missing are looked for this often, in case the last look failed.
+_LOOK_AGAIN_SECONDS = 60.0
 
 
 @dataclass
@@ -27,7 +31,19 @@ class Holder:
     """Whether the watch has shown any of its pods."""
     only_launcher: bool = False
     """Its workers are known by their template alone, so their absence does not end it."""
+    census: tuple[int, int] = (-1, -1)
+    """How many pods were bound and how many waited, when ranks were last found missing."""
+    looked_at: float = -math.inf
 
     @property
     def key(self) -> str:
         return self.job.member.key
+
+    def due_a_look(self, census: tuple[int, int], now: float) -> bool:
+        """Whether to ask if the missing ranks have finished. Not while pods are still coming."""
+        if census != self.census:
+            self.census, self.looked_at = census, -math.inf
+            return False
+        if due := now - self.looked_at >= _LOOK_AGAIN_SECONDS:
+            self.looked_at = now
+        return due

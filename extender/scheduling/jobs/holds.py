@@ -1,10 +1,10 @@
 """Plans jobs as their pods arrive, holds the places, and steers each pod to its own.
 
 A job is planned at its first pod, and again when a place is lost. Its holds end when every rank
-is bound, when its pods are gone, or when its tenure runs out.
+is bound or finished, when its pods are gone, or when its tenure runs out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -44,6 +44,8 @@ class Holds:
         self.roll = Roll(cache, settings)
         self.on_plan: list[Callable[[Request, Plan], None]] = []
         """Told of each job's first plan."""
+        self.on_missing: list[Callable[[Membership], None]] = []
+        """Told of a job with ranks that have no pod. The cache forgets pods that finish."""
         self.restored = False
         """Whether the jobs that were partly bound when we took over have their holds back."""
         self._plans = 0
@@ -116,6 +118,13 @@ class Holds:
         """Plan a partly bound job around its bound ranks, given any of its pods."""
         self._plan(self._introduced(request))
 
+    def finish(self, key: str, succeeded: Iterable[Membership]) -> None:
+        """These are all the job's pods that have succeeded. They need no places."""
+        holder = self._holders.get(key)
+        if holder and holder.job.finish(succeeded):
+            holder.job.blocked = None
+            self._plan(holder)
+
     def preview(self, request: Request, siblings: Siblings | None = None) -> Plan | Reason:
         """The plan that the job has or would get. Nothing is held.
 
@@ -125,7 +134,11 @@ class Holds:
         known = self._holders.get(request.member.key)
         if known and known.job.plan and self._held(known) is not None:
             return known.job.plan
+        if known and (reason := self._still_blocked(known.job)):
+            return reason
         job = Job(self._cache, request, request.member)
+        if known:
+            job.finished = known.job.finished
         offered = HostSet.of(offerable(self._cache, request.pod))
         job.note(request, offered)
         caller = request, job.rank(request.uid, request.member) or 0, offered
@@ -204,11 +217,16 @@ class Holds:
         for key, holder in list(self._holders.items()):
             if self._holders.get(key) is not holder:
                 continue
-            job, waiting = holder.job, bool(self.roll.of(key))
+            job, waiting = holder.job, len(self.roll.of(key))
             bound = len(cache.tenants_of(key).keys() - cache.leaving - cache.assumed.keys())
-            holder.seen |= waiting or bound > 0
+            holder.seen |= waiting + bound > 0
             gone = holder.seen and not (waiting or bound or holder.only_launcher)
-            if gone or bound >= job.pods:
+            done = bound + len(job.finished)
+            missing = not gone and done + waiting < job.pods
+            if missing and holder.due_a_look((bound, waiting), cache.clock()):
+                for listener in self.on_missing:
+                    listener(job.member)
+            if gone or done >= job.pods:
                 cache.ledger.drop(key)
                 del self._holders[key]
             elif not cache.ledger.get(key):
@@ -216,7 +234,7 @@ class Holds:
                     del self._holders[key]
             elif not holder.tenure.resting and (
                 self._held(holder) is None
-                or (waiting and bound + len(holder.binding) < job.started.sum())
+                or (waiting and done + len(holder.binding) < job.started.sum())
             ):
                 self._plan(holder)
             yield
@@ -253,8 +271,8 @@ class Holds:
 
     def _plan(self, holder: Holder, caller: Caller | None = None) -> Reason | None:
         cache, job = self._cache, holder.job
-        if job.blocked and job.blocked[1] == cache.gains + cache.ledger.releases:
-            return job.blocked[0]
+        if reason := self._still_blocked(job):
+            return reason
         needs = self.needs(job, caller)
         if not needs.crews:
             return None
@@ -271,6 +289,10 @@ class Holds:
         cache.gains += holder.turned_away  # which wakes its waiting pods
         holder.turned_away = False
         return None
+
+    def _still_blocked(self, job: Job) -> Reason | None:
+        gains = self._cache.gains + self._cache.ledger.releases
+        return job.blocked[0] if job.blocked and job.blocked[1] == gains else None
 
     def _held(self, holder: Holder) -> Array | None:
         """Each rank's held row, if every rank that has not started still has its place."""

@@ -47,7 +47,9 @@ class Job:
         self.blocked: tuple[Reason, int] | None = None
         """Why there is no plan, and the cluster's count of gains when that was found."""
         self.started = np.zeros(self.pods, bool)
-        """Ranks that are bound or being bound."""
+        """Ranks that are bound, being bound, or finished."""
+        self.finished: frozenset[int] = frozenset()
+        """Ranks that have succeeded, and so will not come again."""
         self.promised_at = np.full(self.pods, -np.inf)
         self._cache = cache
         self._roles: dict[str, _Role] = {}
@@ -73,6 +75,13 @@ class Job:
                 return None
             self._lent_ranks[uid] = free
         return self._lent_ranks[uid]
+
+    def finish(self, succeeded: Iterable[Membership]) -> bool:
+        """Take in all the job's pods that have succeeded. True if that is news."""
+        ranks = {self.completed(member).rank for member in succeeded} - self._bound().keys()
+        before = self.finished
+        self.finished = frozenset(rank for rank in ranks if 0 <= rank < self.pods)
+        return self.finished != before
 
     def offered(self, request: Request) -> HostSet | None:
         """What has lately been offered to the pod's role."""
@@ -116,7 +125,12 @@ class Job:
 
     def needs(self, siblings: Siblings, read: Reader, caller: Caller | None) -> Needs:
         cache, size = self._cache, self._cache.hosts.size
-        bound = self._bound()
+        if self.finished and not self.finished.isdisjoint(
+            [self.completed(member).rank for _, member in siblings.values()]
+            + ([caller[1]] if caller else [])
+        ):
+            self.finished = frozenset()  # The job has been restarted.
+        bound = dict.fromkeys(self.finished, 0) | self._bound()
         promised = {}
         if self.plan is not None:
             ranks = np.flatnonzero(self._promised() & ~self.started)

@@ -29,7 +29,7 @@ class Needs:
     crews: tuple[Crew, ...]
     """Every rank that is not bound is in one."""
     bound: dict[int, int] = field(default_factory=dict)
-    """Rank to host row."""
+    """Rank to host row, which is 0 for a rank that has finished."""
     promised: dict[int, int] = field(default_factory=dict)
     """Ranks that kube-scheduler is already taking to a node. They stay there if they fit."""
     previous: Array | None = None
