@@ -60,7 +60,8 @@ class Room:
     def groups(self, grouping: Grouping) -> Array:
         if grouping is Grouping.FACING:
             present = self.table.present[:, self.rows]
-            return np.arange(len(present))[:, None] % np.maximum(per_row(present) // 2, 1)
+            halves = np.maximum(per_row(present) // 2, 1)
+            return np.asarray(np.arange(len(present))[:, None] % halves)
         return (self.table.numa if grouping is Grouping.NUMA else self.table.ring)[:, self.rows]
 
 

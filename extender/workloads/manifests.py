@@ -117,7 +117,9 @@ def read_workloads(documents: Sequence[Any]) -> list[Workload]:
                 raise BadInput(f"cannot read the {kind}: {_explained(error)}") from error
     if not workloads:
         found = ", ".join(sorted({repr(each["kind"][:40]) for each in objects})[:8]) or "nothing"
-        raise BadInput(f"found {found}, but no workload; these are read: {', '.join(READABLE_KINDS)}")
+        raise BadInput(
+            f"found {found}, but no workload; these are read: {', '.join(READABLE_KINDS)}"
+        )
     return workloads
 
 
@@ -164,7 +166,9 @@ def _workload(kind: str, manifest: dict[str, Any], runtimes: list[dict[str, Any]
     warnings = [] if kind == "Pod" else _adopt_annotations(kind, metadata, spec, templates)
     for each in templates:
         if each.holds_devices and not each.together:
-            warnings.append("parallelism is below completions, so the pods will not all run at once")
+            warnings.append(
+                "parallelism is below completions, so the pods will not all run at once"
+            )
         if kind == "Job" and each.pods > 1 and not each.indexed:
             warnings.append(
                 "the Job lacks completionMode: Indexed, so each pod is taken for a job of its own"
@@ -174,7 +178,9 @@ def _workload(kind: str, manifest: dict[str, Any], runtimes: list[dict[str, Any]
     return Workload(kind, name[:253], namespace, tuple(templates), tuple(dict.fromkeys(warnings)))
 
 
-def _adopt_annotations(kind: str, metadata: Meta, spec: Any, templates: list[Template]) -> list[str]:
+def _adopt_annotations(
+    kind: str, metadata: Meta, spec: Any, templates: list[Template]
+) -> list[str]:
     """Plan with our annotations where they were misplaced, and say that no pod will carry them."""
     misplaced = dict(metadata.annotations)
     if kind == "TrainJob":

@@ -68,7 +68,9 @@ def trainer_template(spec: object, runtimes: Sequence[dict[str, Any]]) -> Templa
     runtime = next(named, _RuntimeSpec())
     pod = runtime.trainer() or Pod()
     patches = (each.training_runtime_spec.trainer() for each in job.runtime_patches)
-    overrides = (each for each in job.pod_template_overrides if _Named(_TRAINER) in each.target_jobs)
+    overrides = (
+        each for each in job.pod_template_overrides if _Named(_TRAINER) in each.target_jobs
+    )
     for patch in (*overrides, *filter(None, patches)):
         pod.metadata.annotations |= patch.metadata.annotations
         pod.metadata.labels |= patch.metadata.labels
@@ -78,7 +80,9 @@ def trainer_template(spec: object, runtimes: Sequence[dict[str, Any]]) -> Templa
 
     trainer = job.trainer
     nodes = next(n for n in (trainer.num_nodes, runtime.ml_policy.num_nodes, 1) if n is not None)
-    base = next((each for each in pod.spec.containers if each.name == _TRAINER), Container(_TRAINER))
+    base = next(
+        (each for each in pod.spec.containers if each.name == _TRAINER), Container(_TRAINER)
+    )
     container = replace(
         base,
         command=trainer.command or base.command,
