@@ -22,7 +22,7 @@ from extender.errors import BadInput
 from extender.objects.pod import Pod
 from extender.scheduling.filter import judge
 from extender.scheduling.jobs.offerable import offerable
-from extender.scheduling.reasons import Reason
+from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
 from extender.scheduling.volcano.nodes import refuse_unassigned
 from extender.training.layouts import smallest_job
@@ -33,6 +33,8 @@ from extender.workloads.membership import membership
 from extender.workloads.training import PodTraining
 
 _RULED_OUT = Reason("", "ruled out by the pod's selector or affinity, a taint, or a cordon")
+# From the API server's own condition on a gated pod.
+_GATED = "non-empty scheduling gates"
 
 
 class _Verdicts(NamedTuple):
@@ -76,9 +78,12 @@ async def _explain_pending(
     verdicts = judge(cache, request, priority=FACTS_ONLY if planned else None)
     if request.is_helper and job and job.blocked:
         verdicts.refuse(slice(None), job.blocked[0])
+    unassigned = Verdicts.passing(cache.hosts.size)
     if pod.spec.scheduler_name in (volcano := live.settings.dialects.volcano).scheduler_names:
-        refuse_unassigned(cache, volcano, request, verdicts)
-    verdicts.refuse(~offerable(cache, pod), _RULED_OUT)
+        for each in (verdicts, unassigned):
+            refuse_unassigned(cache, volcano, request, each)
+    offered = offerable(cache, pod)
+    verdicts.refuse(~offered, _RULED_OUT)
     known = np.flatnonzero(cache.hosts.name[: cache.hosts.size])
     judged = _Verdicts(
         cache.hosts.name[known].tolist(),
@@ -87,7 +92,7 @@ async def _explain_pending(
         [demand.resource for demand in request.demands],
     )
     if planned:
-        plan = scheduler.holds.preview(request)
+        plan = scheduler.holds.preview(request, allowed=offered & (unassigned.codes == 0))
         reply.placement.CopyFrom(await describe_placement(live, request, plan))
     if request.warning:
         reply.warnings.append(request.warning)
@@ -119,6 +124,8 @@ def _conclude(reply: ExplainResponse, request: Request, fitting: int, nodes: int
     if not reply.schedulable:
         nearest = next((each.reason for each in reply.nodes), "the cluster has no nodes")
         reply.summary = f"waits: {placement.blocked if fitting else nearest}"
+    elif _GATED in reply.last_attempt:
+        reply.schedulable, reply.summary = False, "waits: it has scheduling gates"
     elif request.member and placement.pods:
         own = [each.node for each in placement.pods if each.rank == request.member.rank]
         holds = "is holding" if placement.held else "would get"

@@ -129,7 +129,10 @@ async def test_each_pod_passes_its_own_node_only_which_explain_shows_as_held(clu
     filtered = await cluster.extender.verb("filter", offer)
 
     places = reply["placement"]["pods"]
-    assert reply["placement"]["held"]
+    assert (reply["summary"], reply["placement"]["held"]) == (
+        "waits: it has scheduling gates",
+        True,
+    )
     assert [each["bound"] for each in places] == [True, False, False]
     assert (filtered["NodeNames"], len(filtered["FailedNodes"])) == ([places[1]["node"]], 8)
     await cluster.patch(pod_path("shown-1"), {"spec": {"schedulingGates": None}})

@@ -6,13 +6,16 @@ from click.testing import CliRunner
 from extender.cli.main import main
 from extender.sandbox.nodes import hami_nvidia_node, node, stock_nvidia_node
 from extender.sandbox.pods import indexed_job, job_pods, pod
-from tests.offline import GPU, LLAMA_8B
+from tests.jobs.gangs import pytorch_job, racks, run
+from tests.offline import GPU, LLAMA_8B, Offline, as_pod
 
+RACK_B = {"xpu-extender.io/rack": "b"}
 UNSHARDED_70B = {"model": "llama-3.1-70b", "seqLen": 8192, "parallelism": {"dp": 8, "zero": 0}}
 
 
-def gang(name, size):
-    return indexed_job(name, size, {GPU: 8}, training={**LLAMA_8B, "parallelism": {"dp": 8 * size}})
+def gang(name, size, devices=8, **options):
+    spec = {**LLAMA_8B, "parallelism": {"dp": devices * size}}
+    return indexed_job(name, size, {GPU: devices}, training=spec, **options)
 
 
 @pytest.fixture
@@ -24,15 +27,16 @@ def ask(tmp_path):
         node("plain"),
         pod("running", {GPU: 8}, node="a-0", training=LLAMA_8B),
         pod("huge", {GPU: 8}, training=UNSHARDED_70B),
-        pod("picky", {GPU: 1}, nodeSelector={"xpu-extender.io/rack": "b"}),
+        pod("picky", {GPU: 1}, nodeSelector=RACK_B),
         pod("typo", {GPU: 8}, training={**LLAMA_8B, "seqln": 1}),
         *job_pods(gang("three", 3)),
         *job_pods(gang("five", 5)),
+        *job_pods(gang("volcanic", 3, 4, schedulerName="volcano", nodeSelector=RACK_B)),
     ]
     dump = tmp_path / "dump.json"
     dump.write_text(json.dumps({"kind": "List", "items": objects}))
 
-    def run(command, subject):
+    def invoke(command, subject):
         if isinstance(subject, dict):
             (tmp_path / "job.json").write_text(json.dumps(subject))
             subject = str(tmp_path / "job.json")
@@ -41,7 +45,7 @@ def ask(tmp_path):
         assert text.exit_code == as_json.exit_code
         return text.exit_code, text.output, text.exit_code < 2 and json.loads(as_json.output)
 
-    return run
+    return invoke
 
 
 def test_a_pod_that_is_too_large_gets_its_terms_each_nodes_figures_and_what_would_fit(ask):
@@ -81,6 +85,26 @@ def test_a_blocked_job_is_told_how_close_it_came(ask):
 
     assert status == 1
     assert reply["summary"] == "waits: job default/five needs 5 pods, and only 3 fit on H100"
+
+
+def test_a_job_of_volcanos_is_not_planned_onto_devices_that_nothing_would_assign(ask):
+    status, _, reply = ask("explain", "volcanic-0")
+
+    assert status == 1
+    assert reply["summary"].endswith("needs 3 pods, and only 2 fit on H100")
+
+
+def test_a_worker_with_no_spec_is_previewed_with_its_masters_job_once_the_holds_have_ended():
+    master, *workers = pytorch_job(2, {GPU: 8}, {GPU: 8})
+    for each in workers:
+        each["metadata"]["annotations"] = {}
+    cluster = Offline(*racks(a=3), master, *workers)
+    run(cluster, [master])
+    cluster.wait(60)
+
+    plan = cluster.scheduler.holds.preview(cluster.scheduler.request(as_pod(workers[1])))
+
+    assert sorted(cluster.cache.hosts.name[plan.placement]) == ["a-0", "a-1", "a-2"]
 
 
 def test_nodes_that_the_pod_rules_out_are_said_to_be(ask):

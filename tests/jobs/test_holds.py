@@ -99,6 +99,18 @@ def test_keep_within_is_a_hard_limit():
     assert set(run(cluster, no_spec).values()) == {f"c-{at}" for at in range(4)}
 
 
+def test_keep_within_on_the_master_alone_binds_the_workers_before_and_after_it_is_bound():
+    master, *workers = pytorch_job(2, {GPU: 8}, {GPU: 8}, annotations={KEEP_WITHIN: "rack"})
+    cluster = Offline(*racks(a=2, b=2), master, *workers)
+    assert cluster.passing(master) == []
+
+    cluster.put(stock_nvidia_node("a-2", rack="a"))
+    run(cluster, [master])
+    cluster.cache.delete_node(*cluster.passing(workers[1]))
+
+    assert why(cluster, workers[0], "b-0").endswith("3 pods in one rack, and only 2 fit on H100")
+
+
 def test_nodes_without_labels_are_within_nothing():
     cluster = Offline(stock_nvidia_node("a"), stock_nvidia_node("b"))
 

@@ -16,6 +16,7 @@ from tests.volcano.calls import (
     WHOLE,
     called,
     h100,
+    pods_of,
 )
 
 
@@ -175,6 +176,16 @@ async def test_keep_within_follows_the_ranks_that_are_bound():
         world.confirm(pods[0], "b3")
 
         assert racks_of(await world.trial(pods[1:])) == "bb"
+
+
+async def test_keep_within_on_the_first_pod_alone_holds_for_the_rest():
+    async with called(*racks(a=3, b=4)) as world:
+        pods = pods_of(job := kept_in_a_rack("tight", 3))
+        for each in pods[1:]:
+            each["metadata"]["annotations"] = {}
+        world.put(job, *pods)
+
+        assert racks_of(await world.trial(pods, without=["a1"])) == "aa"
 
 
 async def test_keep_within_offers_each_large_enough_rack_for_preemption_in_turn():

@@ -125,10 +125,13 @@ class Holds:
             holder.job.blocked = None
             self._plan(holder)
 
-    def preview(self, request: Request, siblings: Siblings | None = None) -> Plan | Reason:
+    def preview(
+        self, request: Request, siblings: Siblings | None = None, allowed: Array | None = None
+    ) -> Plan | Reason:
         """The plan that the job has or would get. Nothing is held.
 
-        `siblings` are the pods of a job that has not been submitted.
+        `siblings` are the pods of a job that has not been submitted. `allowed` masks the host rows
+        that the pod may have, if not all that it would be offered.
         """
         assert request.member is not None
         known = self._holders.get(request.member.key)
@@ -136,10 +139,8 @@ class Holds:
             return known.job.plan
         if known and (reason := self._still_blocked(known.job)):
             return reason
-        job = Job(self._cache, request, request.member)
-        if known:
-            job.finished = known.job.finished
-        offered = HostSet.of(offerable(self._cache, request.pod))
+        job = known.job.afresh() if known else Job(self._cache, request.member, request.job_pods)
+        offered = HostSet.of(offerable(self._cache, request.pod) if allowed is None else allowed)
         job.note(request, offered)
         caller = request, job.rank(request.uid, request.member) or 0, offered
         needs = job.needs(siblings or self.roll.of(job.member.key), self.roll.read, caller)
@@ -159,7 +160,8 @@ class Holds:
         if holder is None or (request.is_planned and holder.job.pods != request.job_pods):
             self._cache.ledger.drop(key)
             tenure = holder.tenure if holder else Tenure(self._cache.clock, self._hold_seconds)
-            holder = self._holders[key] = Holder(Job(self._cache, request, request.member), tenure)
+            job = Job(self._cache, request.member, request.job_pods)
+            holder = self._holders[key] = Holder(job, tenure)
         return holder
 
     def hold(self, holder: Holder, needs: Needs, plan: Plan) -> None:

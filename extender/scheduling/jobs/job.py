@@ -14,6 +14,7 @@ from extender.scheduling.jobs.needs import Crew, Needs
 from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan
 from extender.scheduling.jobs.roll import Siblings, stand_ins
+from extender.scheduling.jobs.sites import SCOPES
 from extender.scheduling.reasons import Reason
 from extender.scheduling.request import Request
 from extender.workloads.membership import Membership
@@ -40,9 +41,9 @@ class _Role:
 
 
 class Job:
-    def __init__(self, cache: Cache, request: Request, member: Membership) -> None:
+    def __init__(self, cache: Cache, member: Membership, pods: int) -> None:
         self.member = member
-        self.pods = request.job_pods
+        self.pods = pods
         self.plan: Plan | None = None
         self.blocked: tuple[Reason, int] | None = None
         """Why there is no plan, and the cluster's count of gains when that was found."""
@@ -54,6 +55,14 @@ class Job:
         self._cache = cache
         self._roles: dict[str, _Role] = {}
         self._lent_ranks: dict[str, int] = {}
+
+    def afresh(self) -> "Job":
+        """The same job, roles and finished ranks, with no plan and no offers."""
+        job = Job(self._cache, self.member, self.pods)
+        job.finished = self.finished
+        for role in self._roles.values():
+            job.introduce(role.request)
+        return job
 
     def completed(self, member: Membership) -> Membership:
         """A sibling's membership, with what the workload's own object told us."""
@@ -168,7 +177,9 @@ class Job:
         if previous is not None and not (bound or cache.ledger.get(self.member.key)):
             previous = None
         crews = [crew for crew in crews if len(crew.ranks)]
-        return Needs(self.member.name, self.pods, tuple(crews), bound, promised, previous)
+        limits = {role.request.keep_within for role in self._roles.values()} - {""}
+        within = min(limits, key=SCOPES.index, default="")
+        return Needs(self.member.name, self.pods, tuple(crews), bound, promised, previous, within)
 
     def _bound(self) -> dict[int, int]:
         rows = self._cache.hosts.row_of

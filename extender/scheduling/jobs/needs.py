@@ -33,6 +33,8 @@ class Needs:
     promised: dict[int, int] = field(default_factory=dict)
     """Ranks that kube-scheduler is already taking to a node. They stay there if they fit."""
     previous: Array | None = None
+    keep_within: str = ""
+    """The tightest limit that any role states, bound or not."""
     reluctance: Array | int = 0
     """By host row. Nodes give room in this order, and only what those before them cannot."""
 

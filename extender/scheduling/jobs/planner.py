@@ -70,7 +70,7 @@ def draft(cache: Cache, needs: Needs, own: Claim | None = None) -> Plan | Reason
 
 
 def _shortfall(needs: Needs, fitting: int, where: str) -> Reason:
-    scope = f" in one {within}" if (within := needs.lead.keep_within) else ""
+    scope = f" in one {within}" if (within := needs.keep_within) else ""
     most = min(fitting, needs.pods - 1)
     text = f"job {needs.name} needs {needs.pods} pods{scope}, and only {most} fit{where}"
     return Reason("job_does_not_fit", text, never=False)
@@ -80,10 +80,10 @@ def _domains(
     needs: Needs, seating: Seating, sites: Array, rooms: Sequence[Array]
 ) -> Iterator[Array]:
     """Masks of the nodes that the whole job may use."""
-    if not needs.lead.keep_within:
+    if not needs.keep_within:
         yield np.ones(sites.shape[1], bool)
         return
-    domain = sites[SCOPES.index(needs.lead.keep_within)]
+    domain = sites[SCOPES.index(needs.keep_within)]
     settled = domain.take(seating.given[seating.given > 0])
     if len(settled) or not rooms:
         yield domain == settled[:1].sum()

@@ -139,7 +139,7 @@ class Fence:
             slots = (room.capacity[SLOTS] * room.open).sum(axis=0)
             pods[room.hosts] = slots // np.maximum(room.count(room.asks[0]), 1)
         numbers, which = np.unique(domains, return_inverse=True)
-        large = np.flatnonzero(np.bincount(which, pods * usable) >= request.job_pods)
+        large = np.flatnonzero(np.bincount(which, pods * usable) >= self._gang.job.pods)
         if not len(large):
             return _NOWHERE
         emptiest_first = large[np.argsort(-np.bincount(which, free)[large], kind="stable")]

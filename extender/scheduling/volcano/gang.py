@@ -17,7 +17,7 @@ from extender.scheduling.volcano.nodes import changes
 class Gang:
     def __init__(self, cache: Cache, holds: Holds, request: Request) -> None:
         assert request.member is not None
-        self.job = Job(cache, request, request.member)
+        self.job = Job(cache, request.member, request.job_pods)
         self._cache = cache
         self._holds = holds
 

@@ -175,10 +175,13 @@ class Placer:
         return np.asarray(allowed & (self._current(task).verdicts.codes == 0))
 
     def _steering(self, request: Request) -> _Steering | None:
-        if not (request.is_planned and request.member):
+        if not (request.demands and request.member):
             return None
         steering = self._steerings.get(request.member.key)
-        if steering is None or steering.gang.job.pods != request.job_pods:
+        if not request.is_planned:
+            if steering is None:  # Otherwise another of the job's roles has asked for a plan.
+                return None
+        elif steering is None or steering.gang.job.pods != request.job_pods:
             gang = Gang(self._cache, self.scheduler.holds, request)
             fence = Fence(self._cache, self.offers, gang, request.keep_within)
             steering = self._steerings[request.member.key] = _Steering(gang, fence)
