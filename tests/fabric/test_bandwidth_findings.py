@@ -198,3 +198,13 @@ def test_a_host_is_judged_against_the_median_of_the_others(speeds):
     for each in compared(*[([f"n{at}"], speed, [2**33]) for at, speed in enumerate(speeds)]):
         at = int(each.node[1:])
         assert each.peers_gb_per_s == pytest.approx(median(speeds[:at] + speeds[at + 1 :]), 1e-4)
+
+
+@pytest.mark.parametrize("transit", [0, 5])
+def test_where_transit_times_are_missing_the_shortest_wait_names_the_slow_rank(transit):
+    waits = [(0, 160), (0, 12), (transit, 150)]
+    files = ranks(*(operator(transit=ms, wait=wait, sync=wait) for ms, wait in waits))
+
+    (finding,) = analyse(files).findings
+
+    assert (finding.kind, finding.ranks) == ("slow-rank", [1])

@@ -82,22 +82,25 @@ def _share(part_ms: float, transit_ms: float) -> float:
 def _waiting(operations: ByRank) -> Iterator[Finding]:
     if len(operations) < 2:
         return
-    wait, sync = {}, {}
+    wait, sync, wait_ms = {}, {}, {}
     for rank, own in operations.items():
         transit_ms = sum(each.transit_ms for each in own)
-        wait[rank] = _share(sum(each.wait_ms for each in own), transit_ms)
+        wait_ms[rank] = sum(each.wait_ms for each in own)
+        wait[rank] = _share(wait_ms[rank], transit_ms)
         sync[rank] = _share(sum(each.sync_ms for each in own), transit_ms)
-    least, most = min(wait, key=wait.__getitem__), max(wait, key=wait.__getitem__)
+    # The profiler often gives a transit time of 0. Any wait then has a ratio of 1, and ranks none.
+    order, unit = (wait_ms, " ms") if 1.0 in wait.values() else (wait, "")
+    least, most = min(order, key=order.__getitem__), max(order, key=order.__getitem__)
     if wait[most] <= MUCH_WAITING:
         return
     waits = f"rank {most} has a wait ratio of {wait[most]:.2f}"
     if sync[most] <= MUCH_WAITING:
         message = f"{waits}, but waits during its transfers: a link is slow, not a rank"
         yield Finding("waiting-on-link", Severity.WARNING, message, (most,))
-    elif wait[least] < wait[most]:
+    elif order[least] < order[most]:
         message = (
             f"{waits}, and waits before its transfers begin; rank {least} waits least "
-            f"({wait[least]:.2f}), so it is the slow one"
+            f"({order[least]:.2f}{unit} against {order[most]:.2f}{unit}), so it is the slow one"
         )
         yield Finding("slow-rank", Severity.WARNING, message, (least,))
 
