@@ -76,6 +76,10 @@ def _node(survey: Survey, site: Site) -> pb.TargetDescription:
     description.warnings.extend(view.notes)
     for pod, positions in site.holdings.values():
         share = f"{len(positions)} device{'s' * (len(positions) != 1)}"
+        if len(positions) == 1:
+            device = view.devices[positions[0]]
+            sizes = (_share(device, each) for each in device.slices if each.pod == pod.key)
+            share = f"{device.kind} {site.indexes[positions[0]]}: {'; '.join(sizes)}"
         first = survey.jobs[job_name(pod)].first_rank(pod)
         if first is not None:
             last = first + pod.devices - 1
@@ -157,7 +161,7 @@ def _link(link: Link) -> pb.TargetDescription:
     metrics: Metrics = {
         "Joins": " and ".join(map(short_name, dict.fromkeys(link.ends))),
         "Transport": link.transport,
-        "Estimate, a step": f"{link.bytes_per_step / 1e9:,.1f} GB",
+        "Estimate per step": f"{link.bytes_per_step / 1e9:,.1f} GB",
     }
     return _description(_TRAFFIC[link.traffic], _SCOPES[link.scope], metrics)
 

@@ -75,6 +75,8 @@ async def test_a_newly_bound_pod_appears_and_then_goes(cluster, page, visit):
     await expect(page.get_by_text("No accelerators yet")).to_be_visible()
     await cluster.create(nodes.hami_nvidia_node("a", devices=1))
     await drawn(page, devices=1)
+    await visit("#/cluster?target=node:b")
+    await expect(page.get_by_text("The cluster has no node b.")).to_be_visible()
     await visit("#/cluster?target=device:a/0")
     await expect(metric(page, "Memory")).to_have_text("0 GiB of 79 GiB")
 
@@ -335,3 +337,14 @@ async def test_a_service_that_wants_a_token_is_given_the_one_typed(page, serve):
     await button(page, "Continue").click()
 
     await drawn(page, devices=8)
+
+
+async def test_a_failed_run_shows_as_that_with_no_figures(page, visit):
+    await visit("#/bandwidth")
+    await expect(page.get_by_text("Drop files or folders here")).to_be_visible()
+
+    await page.evaluate(DROP, [[name, "Test NCCL failure"] for name in ("10.log", "9.log")])
+
+    runs = page.get_by_role("region", name="Benchmark runs").locator("tbody tr")
+    await expect(runs).to_have_text([re.compile(r"^9\.log.*failed"), re.compile(r"^10\.log")])
+    await expect(page.get_by_role("region", name="Transports")).to_have_count(0)

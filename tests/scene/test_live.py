@@ -91,6 +91,7 @@ def test_a_shared_device_shows_each_slice(live):
         ("default/one", "10 GiB, 25 of 100 cores"),
         ("default/two", "20 GiB"),
     ]
+    assert live.describe("node", "a").holders[1].share == "GPU 6: 20 GiB"
     assert live.metrics("device", "a/6") == {
         "Health": "healthy",
         "Memory": "30 GiB of 79 GiB",

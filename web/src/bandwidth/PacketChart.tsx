@@ -15,7 +15,11 @@ function step(most: number, least: number): number {
 }
 
 export function PacketChart({ distribution }: { distribution: PacketDistribution }) {
-  const { transport, points, problem } = distribution;
+  const { transport, problem } = distribution;
+  // Labels have four places, so that the smallest packets would all read 0.
+  const points = distribution.points.map((point) =>
+    point.label === "0" && point.sizeMb ? { ...point, label: point.sizeMb.toFixed(6) } : point,
+  );
   const [asTable, setAsTable] = useState(false);
   return (
     <article class="card chart" aria-label={`${transport} packets`}>

@@ -12,15 +12,14 @@ export function Report({ report }: { report: AnalyzeBandwidthResponse }) {
   const { findings, table, distributions, runs, links, sources } = report;
   return (
     <>
-      {findings.length > 0 && (
-        <section class="card" aria-label="Findings">
-          <h2>Findings</h2>
-          {findings.map((finding) => (
-            <Notice severity={finding.severity}>{sentence(finding.message)}</Notice>
-          ))}
-        </section>
-      )}
-      <Transports rows={table} />
+      <section class="card" aria-label="Findings">
+        <h2>Findings</h2>
+        {findings.map((finding) => (
+          <Notice severity={finding.severity}>{sentence(finding.message)}</Notice>
+        ))}
+        {!findings.length && <p class="faint">Nothing stands out in these files.</p>}
+      </section>
+      {table.length > 0 && <Transports rows={table} />}
       <div class="charts">
         {distributions.map((each) => (
           <PacketChart key={each.transport} distribution={each} />
@@ -43,7 +42,7 @@ export function Report({ report }: { report: AnalyzeBandwidthResponse }) {
             rows={runs.map((run) => [
               run.file,
               run.test || run.tool,
-              run.failure || "passed",
+              run.failure ? "failed" : "passed",
               run.rankCount || undefined,
               run.largestMb,
               run.algorithmGbPerS,

@@ -38,6 +38,8 @@ async function walk(entry: FileSystemEntry): Promise<Picked[]> {
 /** Compressed, as the files travel again with every selection. */
 export function uploads(picked: Picked[]): Promise<Upload[]> {
   const wanted = picked.filter(([name]) => picked.length === 1 || !OF_NO_USE.test(name));
+  // A browser lists a folder in any order, and runs and unnamed ranks are numbered by it.
+  wanted.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   return Promise.all(
     wanted.map(async ([name, file]) => {
       const stream = name.endsWith(".gz")

@@ -8,7 +8,7 @@ import { jobColour } from "../palette";
 import { Icon } from "../parts/Icon";
 import { Notice, VerdictBadge } from "../parts/states";
 import { Swatch } from "../parts/Swatch";
-import { setParams } from "../route";
+import { param, setParams } from "../route";
 import { type Match, search } from "./search";
 
 const MOST_ROWS = 50;
@@ -29,6 +29,9 @@ export function Sidebar(props: {
   const { scene } = atlas;
   const [query, setQuery] = useState("");
   const input = useRef<HTMLInputElement>(null);
+  const target = param("target");
+  const found = useMemo(() => atlas.find(target), [atlas, target]);
+  const gone = props.current && !found && target.replace(":", " ");
   const searching = query.trim() !== "";
   const matches = useMemo(() => (searching ? search(scene, query, MOST_ROWS) : []), [scene, query]);
   const choose = (match?: Match) => {
@@ -83,6 +86,7 @@ export function Sidebar(props: {
             scene.warnings.map((warning) => (
               <Notice severity="warning">{sentence(warning)}</Notice>
             ))}
+          {gone && <Notice severity="warning">{`The cluster has no ${gone}.`}</Notice>}
           {!picked && <Ailing atlas={atlas} />}
           <Jobs jobs={scene.jobs} picked={picked} />
         </>

@@ -23,6 +23,7 @@ export class Pen {
     readonly view: View,
   ) {
     context.textBaseline = "middle";
+    context.textRendering = "optimizeSpeed"; // without ligatures: names are shown as they are
   }
 
   point({ x, y }: Point): Point {

@@ -28,7 +28,7 @@ export function Traffic({ totals }: { totals: SceneTraffic[] }) {
     <table class="traffic">
       <thead>
         <tr>
-          <th>Estimate, a step</th>
+          <th>Estimate per step</th>
           <th class="figure">Total</th>
           <th class="figure">Cross-rack</th>
         </tr>

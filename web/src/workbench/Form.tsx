@@ -62,7 +62,7 @@ export function Form(props: {
             onChange={(value) => onChange(draft.withDevices(whole(value)))}
           />
           <Count label="Per node" placeholder="usual" {...cluster("devicesPerNode")} />
-          <Count label="Nodes a rack" placeholder="4" {...cluster("nodesPerRack")} />
+          <Count label="Nodes per rack" placeholder="4" {...cluster("nodesPerRack")} />
         </div>
       </fieldset>
       <fieldset disabled={!draft.editable}>

@@ -15,7 +15,8 @@ const KINDS: Partial<Record<PlanSuggestion_Kind, string>> = {
 };
 
 export function Headline({ plan }: { plan: PlanResponse }) {
-  const step = plan.stepTime && ` · an estimated ${duration(plan.stepTime.seconds)} a step`;
+  const time = plan.verdict === Fit_Verdict.EXCEEDS ? undefined : plan.stepTime;
+  const step = time && ` · an estimated ${duration(time.seconds)} a step`;
   return (
     <header class="headline">
       <div class="grow" role="status">
