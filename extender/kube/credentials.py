@@ -56,7 +56,9 @@ class Credentials:
 
     async def _reread(self) -> None:
         try:
-            self._authorization = _authorization(await _read(self._source))
+            # A file caught half written, or a failed plugin, gives none. To call without one
+            # would earn a 403, which prompts no reread.
+            self._authorization = _authorization(await _read(self._source)) or self._authorization
         except BadInput as error:
             log.warning("keeping the current token: %s", error)
         self._read_at = self._clock()
