@@ -117,12 +117,16 @@ class Lease:
     async def release(self) -> None:
         """Let a standby take over at once. Nothing may be written after this is called."""
         self.abandon()
-        try:
-            await self._read()
-            if self._record.spec.holder_identity == self._identity:
-                await self._write(msgspec.structs.replace(self._record.spec, holder_identity=""))
-        except CallFailed as error:
-            self._complain(error)
+        # Twice, since our last renewal may land between the read and the write.
+        for _ in range(2):
+            try:
+                await self._read()
+                spec = self._record.spec
+                if spec.holder_identity == self._identity:
+                    await self._write(msgspec.structs.replace(spec, holder_identity=""))
+                return
+            except CallFailed as error:
+                self._complain(error)
 
     async def _renew(self) -> bool:
         try:

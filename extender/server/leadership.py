@@ -70,7 +70,8 @@ class Leadership:
                 await self._label(self._pod_name, None)
 
     async def _serve_term(self) -> None:
-        duties = [asyncio.create_task(self._lease.keep()), asyncio.create_task(self._lead())]
+        work = (self._lease.keep(), self._until_stale(), self._lead())
+        duties = [asyncio.create_task(each) for each in work]
         try:
             ended, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
             for duty in ended:
@@ -82,18 +83,23 @@ class Leadership:
             self._lease.abandon()
             self._set_caught_up(False)
 
-    async def _lead(self) -> None:
-        """Returns when the cache goes stale, as another replica may see the cluster better."""
+    async def _until_stale(self) -> None:
+        """Ends the term, even one still catching up: another replica may see the cluster better."""
         while self._freshness.problem() is None:
-            if not self._caught_up:
-                try:
-                    await self._freshness.catch_up(self._touch_own_pod)
-                except CallFailed as error:
-                    log.warning("cannot catch up with the API server: %s", error)
-                else:
-                    self._set_caught_up(True)
-                    log.info("leading")
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def _lead(self) -> None:
+        """Runs until it is cancelled."""
+        while not self._caught_up:
+            try:
+                await self._freshness.catch_up(self._touch_own_pod)
+            except CallFailed as error:
+                log.warning("cannot catch up with the API server: %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                self._set_caught_up(True)
+        log.info("leading")
+        await asyncio.Event().wait()
 
     async def _touch_own_pod(self) -> None:
         """Seeing this come back through the watch saves listing every pod again."""

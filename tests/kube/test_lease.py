@@ -89,6 +89,23 @@ async def test_a_released_lease_passes_on_with_no_time_going_by(replica, backgro
     assert (first.held, second.held) == (False, True)
 
 
+async def test_a_renewal_that_lands_during_the_release_does_not_undo_it(
+    sandbox, replica, proxy, relayed_api, path
+):
+    lease = replica("a", api=relayed_api)
+    await lease.acquire()
+
+    async def renew_first(request):
+        if request.method == "PUT":
+            proxy.intercept = None
+            await sandbox.patch(path, {"spec": {"renewTime": "2030-01-01T00:00:00.000000Z"}})
+
+    proxy.intercept = renew_first
+    await lease.release()
+
+    assert (await sandbox.get(path))["spec"].get("holderIdentity", "") == ""
+
+
 async def test_a_holder_that_finds_another_name_stops_and_leaves_it_there(sandbox, replica, path):
     lease = replica("a")
     await lease.acquire()

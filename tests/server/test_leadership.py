@@ -1,17 +1,20 @@
 """Two real replicas, called as kube-scheduler would call them."""
 
 import asyncio
+import re
 from itertools import count
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
+from extender.kube.lease import Lease
 from extender.sandbox.manifests import eventually
 from extender.sandbox.nodes import hami_nvidia_node
 from extender.sandbox.pods import pod
 from extender.sandbox.proxy import failure
 from extender.sandbox.service import Service
-from extender.server.leadership import LEADER_LABEL
+from extender.server.leadership import LEADER_LABEL, Leadership
 
 # Five to a device, so 20 fill the node.
 SLICE = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 16_000}
@@ -112,6 +115,55 @@ async def test_a_leader_that_cannot_renew_stops_binding_and_drops_its_connection
     async with aiohttp.request("GET", f"{a.metrics_url}/readyz") as reply:
         assert reply.ok
     assert "xpu_extender_leader 0" in await a.metrics()
+
+
+async def test_f11_a_bind_begun_as_leader_writes_nothing_once_the_lease_is_lost(
+    sandbox, proxy, start
+):
+    a = await start("a", lease_seconds=5, kubeconfig=proxy.kubeconfig)
+    await becomes_sole_leader(sandbox, "a")
+    [begun] = await sandbox.create(pod("begun", SLICE))
+    locking, deposed = asyncio.Event(), asyncio.Event()
+
+    async def hold_the_lock_and_refuse_the_lease(request):
+        if (request.method, request.path) == ("PATCH", "/api/v1/nodes/gpu"):
+            locking.set()
+            await deposed.wait()
+        return failure(500, "no") if locking.is_set() and "/leases" in request.path else None
+
+    proxy.intercept = hold_the_lock_and_refuse_the_lease
+    with pytest.raises(aiohttp.ClientError):
+        await bind(a, begun)
+    deposed.set()
+
+    async def outcome():
+        return re.findall(r'binds_total{outcome="(\w+)"} 1', await a.metrics())
+
+    assert await eventually(outcome) == ["failed"]
+    assert "nodeName" not in (await sandbox.pod("begun"))["spec"]
+
+
+async def test_a_replica_that_goes_stale_while_catching_up_lets_the_lease_go(sandbox):
+    catching_up, problem = asyncio.Event(), None
+
+    async def never_catch_up(_):
+        catching_up.set()
+        await asyncio.Event().wait()
+
+    lease = Lease(sandbox.api, "default", "stale", "a", duration_seconds=3600)
+    freshness = SimpleNamespace(problem=lambda: problem, catch_up=never_catch_up)
+    changes = []
+    running = asyncio.create_task(
+        Leadership(sandbox.api, lease, freshness, None, changes.append).run()
+    )
+    await catching_up.wait()
+    assert lease.held
+
+    problem = "has lost track of the cluster's pods"
+
+    await eventually(lambda: not lease.held)
+    running.cancel()
+    assert changes == []
 
 
 async def test_sigterm_finishes_a_bind_and_hands_over_long_before_the_lease_ends(
