@@ -16,7 +16,7 @@ resources:
 
 # These three apply to the scheduler's pods as well.
 priorityClassName: system-cluster-critical
-nodeSelector: {}
+nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 
 # Filter passes only this many of the best nodes, which speeds kube-scheduler up. 0 passes all.
@@ -91,7 +91,7 @@ volcano:
 agent:
   # Report devices and RDMA ports from each node. Its pods need the privileged security profile.
   enabled: false
-  nodeSelector: {}
+  nodeSelector: {kubernetes.io/os: linux}
   # Such as `nvidia`, where that runtime is not the nodes' default.
   runtimeClassName: ""
   # Mount the Ascend driver and npu-smi, and run privileged as they require.

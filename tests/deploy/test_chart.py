@@ -9,6 +9,7 @@ import yaml
 from benchmarks.chaos.release import CHART, NAME, run_program
 from extender.dialects.registry import Dialects
 from extender.server.access import PERMISSION
+from extender.server.leadership import LEADER_LABEL
 from extender.settings import Settings
 from tests.deploy.rendering import EVERYTHING, render
 
@@ -35,6 +36,13 @@ async def test_our_scheduler_sends_every_pod_and_ignores_slices_but_never_counts
     assert ignored.isdisjoint(DIALECTS.count_resources)
     # With no authority named, kube-scheduler would silently skip verification.
     assert extender["tlsConfig"]["caFile"]
+
+
+async def test_our_scheduler_can_be_told_to_send_what_the_stanza_sends():
+    ours = scheduler_file(await render({"scheduler": {"sendEveryPod": False}}), "config.yaml")
+    stanza = scheduler_file(await render({"scheduler": {"enabled": False}}), "stanza.yaml")
+
+    assert ours["extenders"][0]["managedResources"] == stanza["extenders"][0]["managedResources"]
 
 
 async def test_the_stanza_for_an_existing_scheduler_sends_accelerator_pods_only():
@@ -108,6 +116,30 @@ async def test_the_viewer_role_is_what_the_service_asks_for():
         "resources": [PERMISSION["resource"]],
         "verbs": [PERMISSION["verb"]],
     }
+
+
+async def test_the_quota_for_a_system_priority_never_limits_the_namespaces_other_pods():
+    quota = (await render())["ResourceQuota", f"{NAME}-priority"]
+
+    assert quota["spec"]["hard"] == {"pods": "1G"}
+    assert "ResourceQuota" not in dict((await render(namespace="kube-system")).keys())
+
+
+async def test_the_service_follows_the_leaders_label_whatever_its_kubelet_reports():
+    service = (await render())["Service", NAME]["spec"]
+
+    assert (service["selector"][LEADER_LABEL], service["publishNotReadyAddresses"]) == (NAME, True)
+
+
+async def test_no_pod_of_ours_goes_to_a_windows_node_whatever_else_is_selected():
+    chosen = {"nodeSelector": {"pool": "a"}}
+    objects = await render(chosen | {"agent": chosen | {"enabled": True}})
+
+    pods = [
+        each["spec"]["template"] for each in objects.values() if "template" in each.get("spec", {})
+    ]
+    selectors = [pod["spec"]["nodeSelector"] for pod in pods]
+    assert selectors == [{"pool": "a", "kubernetes.io/os": "linux"}] * 3
 
 
 async def test_the_longest_release_name_gives_valid_service_names():

@@ -3,6 +3,7 @@
 import json
 import ssl
 from contextlib import asynccontextmanager
+from itertools import count
 
 import aiohttp
 import pytest
@@ -36,7 +37,8 @@ def rule(resources, *verbs):
 @pytest.fixture(scope="module")
 async def release():
     async with open_sandbox() as sandbox, installed(sandbox) as release:
-        await sandbox.create(hami_nvidia_node("gpu"), openfuyao_node("npu"), node("cpu"))
+        cpu = node("cpu", labels={"kubernetes.io/os": "linux"})
+        await sandbox.create(hami_nvidia_node("gpu"), openfuyao_node("npu"), cpu)
         await release.start()
         yield release
 
@@ -89,14 +91,18 @@ async def test_the_pod_in_the_notes_is_refused_as_they_say(release, sandbox):
     await sandbox.refusal("too-large", "GiB per device")
 
 
-async def test_an_existing_scheduler_works_with_the_printed_stanza(release, sandbox):
-    values = {"scheduler": {"enabled": False}}
+async def start_scheduler_with_the_printed_stanza(release):
+    values, plane = {"scheduler": {"enabled": False}}, release.sandbox.control_plane
     notes = await release.helm("upgrade", CHART, "--dry-run=client", values=values)
-    folder = sandbox.control_plane.folder / "scheduler/etc/xpu-extender/tls"
+    folder = plane.folder / "scheduler/etc/xpu-extender/tls"
     stanza = notes.split("in the scheduler's pod.\n")[1].split("\nSee the")[0]
     stanza = stanza.replace("SERVICE_IP:8650", release.service.address)
     stanza = stanza.replace("/etc/kubernetes/xpu-extender", str(folder))
-    existing = await sandbox.control_plane.start_scheduler(STOCK_SCHEDULER | yaml.safe_load(stanza))
+    return await plane.start_scheduler(STOCK_SCHEDULER | yaml.safe_load(stanza))
+
+
+async def test_an_existing_scheduler_works_with_the_printed_stanza(release, sandbox):
+    existing = await start_scheduler_with_the_printed_stanza(release)
 
     await sandbox.create(pod("by-stanza", SLICE, schedulerName="default-scheduler"))
 
@@ -194,7 +200,8 @@ async def test_the_extenders_token_cannot_alter_what_a_pod_runs_or_a_node_accept
 
 
 async def test_f24_with_the_extender_down_only_the_training_pod_waits(release, sandbox):
-    default_scheduler = await sandbox.control_plane.start_scheduler(STOCK_SCHEDULER)
+    # The harder case: a stock scheduler would never call us at all.
+    default_scheduler = await start_scheduler_with_the_printed_stanza(release)
     for replica in release.replicas.values():
         await replica.process.stop()
 
@@ -202,12 +209,14 @@ async def test_f24_with_the_extender_down_only_the_training_pod_waits(release, s
         pod("dns", namespace="kube-system", schedulerName="default-scheduler"),
         pod("web", {"cpu": 1}, schedulerName="default-scheduler"),
         pod("training", SLICE),
+        pod("training-by-stanza", SLICE, schedulerName="default-scheduler"),
     )
     await release.create_pod(NAME, "replacement")
 
     for name in ("kube-system/dns", "web", f"{NAMESPACE}/replacement"):
         await sandbox.bound(name)
-    await sandbox.refusal("training", f"https://{release.service.address}/filter")
+    for name in ("training", "training-by-stanza"):
+        await sandbox.refusal(name, f"https://{release.service.address}/filter")
     default_scheduler.kill()
 
     replica = release.replicas["extender-0"]
@@ -281,6 +290,28 @@ async def test_the_agent_may_write_one_key_on_its_own_node(sandbox):
             agent.patch(own, {"spec": {"unschedulable": True}}),
         ):
             assert "only the annotation" in await refusal(write)
+
+
+async def test_the_values_can_name_who_may_assign_and_protect_further_keys(release, sandbox):
+    rights = [rule(["pods", "nodes"], "create", "patch")]
+    named, unnamed = [await account_token(sandbox, name, rights) for name in ("named", "unnamed")]
+    admission = {
+        "recogniseByPermission": False,
+        "users": ["system:serviceaccount:default:named"],
+        "extraKeys": [r"a\.io/card-\d"],
+    }
+    values = ["--reuse-values", f"--set-json=admission={json.dumps(admission)}"]
+    await release.helm("upgrade", CHART, *values)
+    cards = count()
+
+    async with acting_with(sandbox, unnamed) as plugin:
+
+        def write():
+            return plugin.annotate(pod_path("idle"), {"a.io/card-0": str(next(cards))})
+
+        assert "a.io/card-0 records" in await eventually(lambda: refusal(write()))
+    async with acting_with(sandbox, named) as backup:
+        await backup.post(PODS, pod("restored", schedulerName="nobody", annotations=FORGED))
 
 
 async def test_deleting_a_secret_has_an_upgrade_replace_the_authority(release, sandbox):

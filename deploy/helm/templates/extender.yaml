@@ -109,6 +109,8 @@ kind: Service
 metadata:
   {{- include "xpu.metadata" (list . "") | nindent 2 }}
 spec:
+  # The label alone decides. A leader whose kubelet has stopped turns unready but keeps the Lease.
+  publishNotReadyAddresses: true
   selector:
     {{- include "xpu.selector" $extender | nindent 4 }}
     xpu-extender.io/leader: {{ $name }}
