@@ -32,7 +32,6 @@ _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    live: bool = True
     not_ready: str = ""  # why not; empty when ready
     leader: bool = True
     # Each by watched resource.
@@ -74,7 +73,8 @@ def metrics_app(api: ApiServer, status: Callable[[], Status]) -> web.Application
         return respond(body, {"Content-Type": _CONTENT_TYPE})
 
     async def healthz(_: web.Request) -> web.Response:
-        return _probe("" if status().live else "a task that the service needs has stopped")
+        # A task that fails ends the process, so to answer at all is to be alive.
+        return _probe("")
 
     async def readyz(_: web.Request) -> web.Response:
         return _probe(status().not_ready)
