@@ -148,6 +148,11 @@ def test_an_old_trace_gives_times_and_says_that_it_has_no_sizes():
     assert "no message sizes" in reply.findings[0].message
 
 
+def test_kernels_of_unknown_size_among_others_are_counted_in_a_note():
+    reply = analyse({"t": trace(0, kernel(0, 100), kernel(200, 100, args={}))})
+    assert "1 of 2 kernels have no size" in reply.findings[0].message
+
+
 def test_recorded_nccl_logs_agree_with_their_own_rows_and_footers(shared_data):
     paths = sorted((shared_data / "samples/nccl-tests").iterdir())
     assert len(paths) >= 9

@@ -100,6 +100,11 @@ def read_trace(file: str, document: Mapping[str, Raw], profile: Profile) -> Trac
         profile.notes.append(f"{file}: the trace has no NCCL kernels")
     elif not any(kernel.size_mb for kernel in kernels):
         profile.notes.append(f"{file}: this PyTorch recorded no message sizes, only times")
+    elif unsized := sum(not kernel.size_mb for kernel in kernels):
+        profile.notes.append(
+            f"{file}: {unsized} of {len(kernels)} kernels have no size or an unknown dtype; "
+            "their time counts, so the table's bandwidth is too low"
+        )
     steps.sort()
     kernels.sort(key=lambda kernel: kernel.start_us)
     seen: Counter[tuple[str, str, str]] = Counter()
