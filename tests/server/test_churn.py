@@ -81,33 +81,45 @@ async def test_f25_series_do_not_grow_and_those_of_a_removed_node_go(unscheduled
         limits = {GPU: 1, GPU_MEMORY: memory_mib}
         [stored] = await sandbox.create(pod(name, limits))
         await service.verb("filter", {"Pod": stored, "NodeNames": ["kept", "removed"]})
+        binding = {"PodName": name, "PodNamespace": "default", "Node": "kept"}
+        binding["PodUID"] = stored["metadata"]["uid"]
+        if number % 3 == 1:
+            assert await service.verb("bind", binding) == {"Error": ""}
+            await sandbox.running(name)
         await sandbox.delete(pod_path(name))
-        binding = {"PodName": name, "PodNamespace": "default", "PodUID": "gone", "Node": "kept"}
         await service.verb("bind", binding)
 
+    async def total_mib(metric):
+        found = re.findall(rf"^xpu_extender_{metric}{{.+}} (.+)", await service.metrics(), re.M)
+        assert found
+        return sum(map(float, found)) / MIB
+
     async def resident_mib():
-        found = re.search(r'resident_memory_bytes{process="service"} (.+)', await service.metrics())
-        return float(found[1]) / MIB
+        async def all_free():
+            return not await total_mib("device_memory_used_bytes") and not await sandbox.locks()
+
+        await eventually(all_free)
+        return await total_mib("process_resident_memory_bytes")
 
     async def series():
         lines = (await service.metrics()).splitlines()
         return {line.rpartition(" ")[0] for line in lines if not line.startswith("#")}
 
+    async def series_are(expected):
+        return await series() == expected
+
     # Small ones fit and large ones are refused with their size in the text.
     await in_parallel(come_and_go, [0, 1])
-    before, mib_before = await series(), await resident_mib()
+    mib_before = await resident_mib()
+    before = {each for each in await series() if "node_lock_age" not in each}
     await in_parallel(come_and_go, range(2, LIVE_JOBS))
     mib_after = await resident_mib()
     print(f"{len(before)} series; {mib_before:.0f} MiB resident, then {mib_after:.0f}")
     assert mib_after - mib_before < 32
-    assert await series() == before
+    await eventually(lambda: series_are(before))
     assert set(re.findall(r'(\w+)="', "".join(before))) <= LABELS
 
     await sandbox.delete(node_path("removed"))
     remaining = {each for each in before if 'node="removed"' not in each}
-
-    async def only_those_remain():
-        return await series() == remaining
-
     assert remaining < before
-    await eventually(only_those_remain)
+    await eventually(lambda: series_are(remaining))
