@@ -142,6 +142,12 @@ async def test_no_pod_of_ours_goes_to_a_windows_node_whatever_else_is_selected()
     assert selectors == [{"pool": "a", "kubernetes.io/os": "linux"}] * 3
 
 
+async def test_without_mindcluster_nothing_is_granted_in_kube_system():
+    objects = await render({"settings": {"dialects": {"mindcluster": {"watchChips": False}}}})
+
+    assert "kube-system" not in {each["metadata"].get("namespace") for each in objects.values()}
+
+
 async def test_the_longest_release_name_gives_valid_service_names():
     objects = await render(EVERYTHING, release="a.b" + "c" * 50)
 
