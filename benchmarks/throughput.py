@@ -1,12 +1,14 @@
 """Pods bound per second through the real kube-scheduler: with us, with HAMi, and alone."""
 
 import asyncio
+import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import yaml
@@ -46,6 +48,20 @@ class Binds:
         pass
 
 
+class Run(NamedTuple):
+    pods_per_second: float
+    cpu_ms: dict[str, float]
+    """For each pod bound, by process."""
+
+
+def _cpu_seconds(sandbox: Sandbox) -> dict[str, float]:
+    used = {"stand-ins": time.process_time()}
+    for process in sandbox.control_plane.running():
+        user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+        used[process.log.stem] = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return used
+
+
 async def _ours(sandbox: Sandbox) -> None:
     shortlist = yaml.safe_load(CHART_VALUES.read_text())["shortlist"]
     await sandbox.extender.start("--shortlist", str(shortlist))
@@ -61,7 +77,7 @@ async def _hami(program: Path, sandbox: Sandbox) -> None:
     await sandbox.start_scheduler(partial(use_hami, hami=hami))
 
 
-async def _pods_per_second(sandbox: Sandbox, start: Start, limits: Limits, count: int) -> float:
+async def _run(sandbox: Sandbox, start: Start, limits: Limits, count: int) -> Run:
     """All pods wait before the scheduler starts. The clock runs from the first bind."""
     await sandbox.create(*(pod(f"p-{n}", limits) for n in range(count)))
     binds = Binds()
@@ -69,10 +85,15 @@ async def _pods_per_second(sandbox: Sandbox, start: Start, limits: Limits, count
     watching = asyncio.create_task(watch.run())
     await start(sandbox)
     await eventually(lambda: binds.seen_at, "the first bind", timeout_seconds=180)
+    before = _cpu_seconds(sandbox)
     with suppress(TimeoutError):
         await eventually(lambda: len(binds.seen_at) == count, timeout_seconds=LONGEST_RUN_SECONDS)
     moments = sorted(binds.seen_at.values())
     ended = moments[-1] if len(moments) == count else time.perf_counter()
+    cpu_ms = {
+        name: 1000 * (used - before[name]) / len(moments)
+        for name, used in _cpu_seconds(sandbox).items()
+    }
     watching.cancel()
 
     plane = sandbox.control_plane
@@ -81,7 +102,7 @@ async def _pods_per_second(sandbox: Sandbox, start: Start, limits: Limits, count
         click.echo(f"  the audit has {len(findings)} findings, the first: {findings[0]}")
     await sandbox.delete(PODS)
     await sandbox.break_locks()
-    return (len(moments) - 1) / (ended - moments[0])
+    return Run((len(moments) - 1) / (ended - moments[0]), cpu_ms)
 
 
 async def _compare(
@@ -96,17 +117,28 @@ async def _compare(
     async with open_sandbox() as sandbox:
         for smaller, size in zip([0, *sizes], sizes, strict=False):
             await sandbox.create(*fleets.fleet([kind], range(smaller, size), half_full=False))
-            runs: dict[str, list[float]] = {side: [] for side in sides}
+            runs: dict[str, list[Run]] = {side: [] for side in sides}
             for _ in range(repeats):
                 for side, start in sides.items():
-                    runs[side].append(await _pods_per_second(sandbox, start, limits, count))
-            medians = [statistics.median(rates) for rates in runs.values()]
-            line = ", ".join(
-                f"{side} {median:.1f} ({min(rates):.1f} to {max(rates):.1f})"
-                for (side, rates), median in zip(runs.items(), medians, strict=True)
-            )
-            ratio = f"; ratio {at_least(medians[0] / medians[1], target)}" if medians[1:] else ""
-            click.echo(f"  {size:,} nodes: {line}{ratio}")
+                    runs[side].append(await _run(sandbox, start, limits, count))
+            click.echo(f"  {size:,} nodes")
+            ours, *other = [_report(side, each) for side, each in runs.items()]
+            if other:
+                click.echo(f"    ratio {at_least(ours / other[0], target)}")
+
+
+def _report(side: str, runs: list[Run]) -> float:
+    """Gives the median rate."""
+    rates = [run.pods_per_second for run in runs]
+    cpu = ", ".join(
+        f"{name} {statistics.median(run.cpu_ms[name] for run in runs):.1f}"
+        for name in runs[0].cpu_ms
+    )
+    median = statistics.median(rates)
+    click.echo(
+        f"    {side}: {median:.1f} ({min(rates):.1f} to {max(rates):.1f}); CPU ms a pod: {cpu}"
+    )
+    return median
 
 
 CASES = ("shared", "whole")

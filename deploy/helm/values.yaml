@@ -20,7 +20,7 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 
 # Filter passes only this many of the best nodes, which speeds kube-scheduler up. 0 passes all.
-shortlist: 32
+shortlist: 1
 
 # The service's settings file. `scheduling.memoryCheck: observe` refuses nothing for its memory.
 settings:

@@ -136,6 +136,9 @@ class ControlPlane:
             "--leader-elect=false",
         )
 
+    def running(self) -> list[Process]:
+        return [process for process in self._processes if process.running]
+
     def kill_all_but(self, *kept: Process | None) -> None:
         for process in reversed(self._processes):
             if process not in kept:
