@@ -87,3 +87,63 @@ def test_places_held_for_a_launcher_outlast_its_bind_and_expire_if_no_worker_com
     assert cluster.passing(RIVAL) == []
     cluster.wait(60)
     assert cluster.passing(RIVAL) == ["a-0", "a-1"]
+
+
+def abandon(cluster, name, seconds):
+    """One pod of a job of four waits, and is deleted. Gives whether room was held meanwhile."""
+    first = as_pod(job(name, 4)[0])
+    cluster.cache.put_pod(first)
+    cluster.scheduler.filter(first, cluster.cache.names())
+    held = cluster.passing(RIVAL) == []
+    cluster.wait(seconds)
+    cluster.cache.delete_pod(first.metadata.uid)
+    cluster.woken()
+    return held
+
+
+def test_a_series_of_jobs_that_never_arrive_holds_room_for_a_small_part_of_the_time():
+    cluster = Offline(*racks(a=4))
+
+    held = [abandon(cluster, f"j{number}", 50) for number in range(40)]
+
+    assert held[:2] == [True, True]
+    assert 0 < sum(held[10:]) <= 30 / 4 + 1
+
+
+def wasteful_cluster():
+    cluster = Offline(*racks(a=4))
+    assert all(abandon(cluster, f"never-{number}", 55) for number in range(2))
+    return cluster
+
+
+def test_after_wasted_holds_a_job_holds_once_all_its_pods_exist():
+    cluster, pods = wasteful_cluster(), job("real", 4)
+    run(cluster, pods[:1])
+    assert len(cluster.passing(RIVAL)) == 3
+
+    for each in pods[1:]:
+        cluster.cache.put_pod(as_pod(each))
+    cluster.woken()
+
+    assert cluster.passing(RIVAL) == []
+
+
+def test_wasted_holds_cost_other_namespaces_nothing():
+    cluster, first = wasteful_cluster(), job("real", 4)[0]
+    first["metadata"]["namespace"] = "other"
+
+    run(cluster, [first])
+
+    assert cluster.passing(RIVAL) == []
+
+
+def test_jobs_that_arrive_slowly_but_whole_waste_nothing():
+    cluster = Offline(*racks(a=8))
+    for number in range(4):
+        first, second = job(f"j{number}", 2)
+        run(cluster, [first])
+        assert len(cluster.passing(RIVAL)) == 6 - 2 * number
+        cluster.wait(55)
+        cluster.woken()
+        run(cluster, [second])
+        cluster.woken()

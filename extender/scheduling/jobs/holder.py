@@ -31,6 +31,8 @@ class Holder:
     """Whether the watch has shown any of its pods."""
     only_launcher: bool = False
     """Its workers are known by their template alone, so their absence does not end it."""
+    distrusted: bool = False
+    """Its namespace has wasted holds, so it gets none until all its pods exist."""
     census: tuple[int, int] = (-1, -1)
     """How many pods were bound and how many waited, when ranks were last found missing."""
     looked_at: float = -math.inf
@@ -38,6 +40,15 @@ class Holder:
     @property
     def key(self) -> str:
         return self.job.member.key
+
+    @property
+    def namespace(self) -> str:
+        return self.job.member.name.partition("/")[0]
+
+    @property
+    def resting(self) -> bool:
+        """Its plan steers its own pods, and refuses nobody else."""
+        return self.distrusted or self.tenure.resting
 
     def due_a_look(self, census: tuple[int, int], now: float) -> bool:
         """Whether to ask if the missing ranks have finished. Not while pods are still coming."""

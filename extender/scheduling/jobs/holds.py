@@ -22,7 +22,7 @@ from extender.scheduling.jobs.offerable import offerable
 from extender.scheduling.jobs.planner import Plan, draft
 from extender.scheduling.jobs.roll import Roll, Siblings, stand_ins
 from extender.scheduling.jobs.sites import Sites
-from extender.scheduling.jobs.tenure import Tenure
+from extender.scheduling.jobs.tenure import Tenure, Waste
 from extender.scheduling.reasons import Reason, Verdicts
 from extender.scheduling.request import Request
 from extender.settings import Settings
@@ -32,7 +32,7 @@ ELSEWHERE = Reason("planned_elsewhere", "the job's plan has this pod on another 
 UNPLANNED = Reason("unplanned", "the job has no plan that uses this node", never=False)
 SURPLUS = Reason("surplus_pod", "the job already has as many pods as its spec describes")
 
-# Below any pod's priority: a resting job's plan steers its own pods, and refuses nobody else.
+# Below any pod's priority.
 _RESTING = -(2.0**40)
 # kube-scheduler's normal call follows its call about a nominated node at once.
 _SAME_ATTEMPT_SECONDS = 1.0
@@ -52,6 +52,7 @@ class Holds:
         self._cache = cache
         self._hold_seconds = settings.scheduling.hold_seconds
         self._holders: dict[str, Holder] = {}
+        self._waste = Waste(cache.clock, self._hold_seconds)
         self._probe = ("", 0.0)
         cache.on_pending.append(self._pod_changed)
 
@@ -166,9 +167,11 @@ class Holds:
 
     def hold(self, holder: Holder, needs: Needs, plan: Plan) -> None:
         job, tenure = holder.job, holder.tenure
-        tenure.begin(len(needs.bound))
-        claim = replace(plan.claim, priority=_RESTING) if tenure.resting else plan.claim
-        self._cache.ledger.put(holder.key, claim, tenure.seconds_left)
+        holder.distrusted = self._waste.excessive(holder.namespace) and self._lacks_pods(holder)
+        if not holder.distrusted:
+            tenure.begin(len(needs.bound))
+        claim = replace(plan.claim, priority=_RESTING) if holder.resting else plan.claim
+        self._cache.ledger.put(holder.key, claim, self._seconds_left(holder))
         self._plans += 1
         if job.plan is None:
             for listener in self.on_plan:
@@ -187,7 +190,7 @@ class Holds:
         sound = holder.verified == (self._cache.generation, self.changes)
         yield
         # A pod is seated only in what its siblings' holds leave.
-        if sound and not holder.tenure.resting:
+        if sound and not holder.resting:
             holder.verified = self._cache.generation, holder.verified[1]
         self._take_back(holder, request.uid)
 
@@ -200,7 +203,7 @@ class Holds:
         holder.tenure.progress(int(np.count_nonzero(job.started)))
         if ledger.get(holder.key):
             ledger.redeem(holder.key, rank)
-            ledger.renew(holder.key, holder.tenure.seconds_left)
+            ledger.renew(holder.key, self._seconds_left(holder))
         # With one pod fewer to place, a job that did not fit may.
         self._cache.gains += job.blocked is not None
 
@@ -228,13 +231,17 @@ class Holds:
             if missing and holder.due_a_look((bound, waiting), cache.clock()):
                 for listener in self.on_missing:
                     listener(job.member)
+            if done < job.pods and (gone or holder.tenure.resting):
+                self._write_off(holder)
             if gone or done >= job.pods:
                 cache.ledger.drop(key)
                 del self._holders[key]
             elif not cache.ledger.get(key):
                 if not waiting and holder.tenure.over:
                     del self._holders[key]
-            elif not holder.tenure.resting and (
+            elif holder.distrusted and not self._lacks_pods(holder):
+                self._plan(holder)
+            elif not holder.resting and (
                 self._held(holder) is None
                 or (waiting and done + len(holder.binding) < job.started.sum())
             ):
@@ -246,6 +253,17 @@ class Holds:
         self._holders.clear()
         self._cache.ledger.clear()
         self.restored = False
+
+    def _lacks_pods(self, holder: Holder) -> bool:
+        uids = self._cache.tenants_of(holder.key).keys() | self.roll.of(holder.key).keys()
+        return len(uids - self._cache.leaving) + len(holder.job.finished) < holder.job.pods
+
+    def _seconds_left(self, holder: Holder) -> float:
+        return self._hold_seconds if holder.distrusted else holder.tenure.seconds_left
+
+    def _write_off(self, holder: Holder) -> None:
+        if seconds := holder.tenure.write_off():
+            self._waste.add(holder.namespace, seconds)
 
     def _introduced(self, request: Request) -> Holder:
         holder = self.holder(request)
