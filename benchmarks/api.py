@@ -1,4 +1,4 @@
-"""Every API method over gRPC and HTTP, a scrape and two commands, as the cluster grows."""
+"""Every API method over gRPC and HTTP, a scrape, the commands and the page, by cluster size."""
 
 import asyncio
 import http.client
@@ -19,6 +19,7 @@ import grpc
 from google.protobuf.json_format import ParseDict
 
 from benchmarks.rig import fleets
+from benchmarks.rig.browser import open_browser, open_page
 from benchmarks.rig.figures import at_most
 from extender.api.methods import METHODS, Kind, Method
 from extender.sandbox.manifests import pod_path
@@ -29,6 +30,7 @@ from extender.sandbox.sandbox import Sandbox, open_sandbox
 # Lets the change reach the cache before the call that is timed.
 SETTLE_SECONDS = 0.01
 COMMAND_ROUNDS = 3
+PAGE = "page, first load"
 
 _SPEC = "{model: llama-3.1-8b, framework: torchtitan, seqLen: 8192, parallelism: {dp: 8, zero: 3}}"
 _LOG = f"# size count type redop root{' time algbw busbw #wrong' * 2}\n" + "".join(
@@ -109,11 +111,32 @@ def _commands(sandbox: Sandbox, dump: Path) -> dict[str, Call]:
         "--kubeconfig": str(sandbox.kubeconfig),
         "--cluster": str(dump),
     }
+    spec = dump.with_name("spec.yaml")
+    spec.write_text(_SPEC)
+    readers = (
+        ["nodes"],
+        ["pools", "--label", "xpu-extender.io/block"],
+        ["plan", str(spec)],
+        ["explain", "default/waiting"],
+        ["scene"],
+    )
+    device = fleets.node_name(3), "0", "--kubeconfig", sources["--kubeconfig"]
     return {
         f"{name} {flag}": partial(_command, name, *options, flag, value)
-        for name, *options in (["nodes"], ["pools", "--label", "xpu-extender.io/block"])
+        for name, *options in readers
         for flag, value in sources.items()
-    }
+    } | {name: partial(_command, name, *device) for name in ("cordon", "uncordon")}
+
+
+async def _page_ms(url: str) -> float:
+    times = []
+    async with open_browser() as browser:
+        for _ in range(COMMAND_ROUNDS):
+            started = time.perf_counter()
+            page = await open_page(browser, url)
+            times.append(1000 * (time.perf_counter() - started))
+            await page.close()
+    return statistics.median(times)
 
 
 async def _time(
@@ -141,16 +164,15 @@ async def _time(
 
 async def _run(sizes: Sequence[int], rounds: int, only: str) -> None:
     figures: dict[int, dict[str, tuple[float, int]]] = {}
-    objects: list[Manifest] = []
     async with open_sandbox(kubelets=False) as sandbox:
-        await sandbox.create(pod("waiting", {"nvidia.com/gpu": 8}, training=_SPEC))
+        objects = await sandbox.create(pod("waiting", {"nvidia.com/gpu": 8}, training=_SPEC))
         dump = sandbox.control_plane.folder / "dump.json"
         for before, size in zip([0, *sizes], sizes, strict=False):
             sandbox.extender.process.kill()
             objects += (added := fleets.fleet(fleets.ALL_DIALECTS, range(before, size)))
             await sandbox.create(*added)
             dump.write_text(json.dumps({"kind": "List", "items": objects}))
-            running = [each for each in objects if each["kind"] == "Pod"]
+            running = [each for each in objects if "nodeName" in each.get("spec", {})]
             await sandbox.extender.start()
             unlimited = [("grpc.max_receive_message_length", -1)]
             with grpc.insecure_channel(sandbox.extender.grpc_address, unlimited) as channel:
@@ -160,6 +182,8 @@ async def _run(sizes: Sequence[int], rounds: int, only: str) -> None:
                 for group, count in ((calls, rounds), (_commands(sandbox, dump), COMMAND_ROUNDS)):
                     chosen = {name: call for name, call in group.items() if only in name}
                     figures[size] |= await _time(sandbox, chosen, running, count)
+            if only in PAGE:
+                figures[size][PAGE] = await _page_ms(sandbox.extender.api_url), 0
     _report(figures)
 
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import json
 import random
-import shutil
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,10 @@ from itertools import count
 
 import click
 import numpy as np
-from playwright.async_api import Browser, Page, async_playwright
+from playwright.async_api import Browser
 
 from benchmarks.rig import fleets
+from benchmarks.rig.browser import open_browser, open_page
 from benchmarks.rig.client import TimedClient
 from benchmarks.rig.figures import at_most
 from extender.api import wire
@@ -95,18 +95,11 @@ def _building(nodes: int, rounds: int) -> None:
     click.echo(f"  one node changes: {milliseconds:.0f} ms, {change.ByteSize():,} bytes")
 
 
-async def _open(browser: Browser, url: str) -> Page:
-    page = await browser.new_page(viewport={"width": 1366, "height": 768})
-    await page.goto(url)
-    await page.wait_for_selector("canvas[data-zoom]", timeout=120_000)
-    return page
-
-
 async def _drawing(browser: Browser, sandbox: Sandbox) -> None:
     url = sandbox.extender.api_url
     bounds = (await sandbox.extender.call("GetScene", {"brief": True}))["scene"]["bounds"]
     started = time.perf_counter()
-    page = await _open(browser, url)
+    page = await open_page(browser, url)
     click.echo(f"The page, with no GPU: drawn {time.perf_counter() - started:.1f} s after opening")
     click.echo(f"  {'zoom %':>7}{'racks':>8}{'nodes':>8}{'devices':>9}{'ms a frame':>12}")
     for zoom in ZOOMS:
@@ -142,7 +135,7 @@ async def _filtering(
     await _filters(sandbox, names, running, serial)
     for _ in range(rounds):
         quiet += await _filters(sandbox, names, running, serial)
-        pages = [await _open(browser, sandbox.extender.api_url) for _ in range(PAGES)]
+        pages = [await open_page(browser, sandbox.extender.api_url) for _ in range(PAGES)]
         before = [await page.locator(".counts").inner_text() for page in pages]
         watched += await _filters(sandbox, names, running, serial)
         for page, text in zip(pages, before, strict=True):
@@ -159,23 +152,18 @@ async def _filtering(
 
 
 async def _in_browser(nodes: int, rounds: int, parts: Sequence[str]) -> None:
-    program = shutil.which("chromium")
-    if program is None:
-        raise click.ClickException("this benchmark opens the page in Chromium; put it on PATH")
     # Creating pods for every node would take minutes.
     busy = min(nodes, BUSY_NODES)
     objects = fleets.fleet(fleets.ALL_DIALECTS, range(busy))
     objects += fleets.fleet(fleets.ALL_DIALECTS, range(busy, nodes), half_full=False)
-    async with open_sandbox(kubelets=False) as sandbox, async_playwright() as playwright:
+    async with open_sandbox(kubelets=False) as sandbox, open_browser() as browser:
         await sandbox.create(*objects)
         await sandbox.extender.start()
         gc.freeze()
-        browser = await playwright.chromium.launch(executable_path=program)
         if "drawing" in parts:
             await _drawing(browser, sandbox)
         if "filter" in parts:
             await _filtering(browser, sandbox, objects, rounds)
-        await browser.close()
 
 
 PARTS = ("building", "drawing", "filter")

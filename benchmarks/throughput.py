@@ -1,7 +1,6 @@
 """Pods bound per second through the real kube-scheduler: with us, with HAMi, and alone."""
 
 import asyncio
-import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -55,11 +54,8 @@ class Run(NamedTuple):
 
 
 def _cpu_seconds(sandbox: Sandbox) -> dict[str, float]:
-    used = {"stand-ins": time.process_time()}
-    for process in sandbox.control_plane.running():
-        user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
-        used[process.log.stem] = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-    return used
+    used = {process.log.stem: process.cpu_seconds for process in sandbox.control_plane.running()}
+    return used | {"stand-ins": time.process_time()}
 
 
 async def _ours(sandbox: Sandbox) -> None:

@@ -1,4 +1,4 @@
-"""Filter plus prioritize over HTTP, against a Go extender that does nothing, and against HAMi."""
+"""The verbs over HTTP, against a Go extender that does nothing, and against HAMi."""
 
 import asyncio
 import gc
@@ -18,12 +18,14 @@ from benchmarks.rig.client import TimedClient
 from benchmarks.rig.figures import at_least, at_most
 from benchmarks.rig.peers import hami_option, start_do_nothing, start_hami
 from benchmarks.rig.relister import Relister
-from extender.sandbox.manifests import pod_path
+from extender.sandbox.audit import LOCKS
+from extender.sandbox.manifests import node_path, pod_path
 from extender.sandbox.nodes import Manifest
 from extender.sandbox.sandbox import Sandbox, open_sandbox
 
 WARM_UP_ROUNDS = 10
 HAMI_ROUNDS = 15
+BIND_ROUNDS = 25
 # Lets the API server finish with the change, so that it does not share the cores with a call.
 SETTLE_SECONDS = 0.01
 
@@ -100,6 +102,33 @@ class Bench:
                     self._offer(clients[side], pod, times[side] if number >= 0 else Times())
                 await self.sandbox.delete(pod_path(name))
         return times
+
+    async def bind_and_preempt_ms(self) -> tuple[float, float]:
+        """Medians. Preempt is offered a victim on every node that has a pod."""
+        victims = {
+            each["spec"]["nodeName"]: {"Pods": [{"UID": each["metadata"]["uid"]}]}
+            for each in await self.sandbox.pods()
+        }
+        times = []
+        with closing(TimedClient(self.sandbox.extender.addresses["scheduler"])) as client:
+            while len(times) < BIND_ROUNDS:
+                self._rounds += 1
+                name = f"offered-{self._rounds}"
+                [pod] = await self.sandbox.create(fleets.nvidia_pod(name, self._chance))
+                await asyncio.sleep(SETTLE_SECONDS)
+                preempt, _ = client.post("/preempt", {"Pod": pod, "NodeNameToMetaVictims": victims})
+                _, reply = client.post("/filter", {"Pod": pod, "NodeNames": self.names})
+                if reply["NodeNames"]:
+                    node = self._chance.choice(reply["NodeNames"])
+                    names = {"PodName": name, "PodNamespace": "default", "Node": node}
+                    bind, reply = client.post("/bind", {**names, "PodUID": pod["metadata"]["uid"]})
+                    if reply["Error"]:
+                        raise click.ClickException(f"bind failed: {reply['Error']}")
+                    times.append((bind, preempt))
+                    await self.sandbox.annotate(node_path(node), dict.fromkeys(LOCKS))
+                await self.sandbox.delete(pod_path(name))
+        bind, preempt = 1000 * np.median(times, axis=0)
+        return bind, preempt
 
     def _offer(self, client: TimedClient, pod: Manifest, times: Times) -> None:
         arguments = {"Pod": pod, "Nodes": None, "NodeNames": self.names}
@@ -203,6 +232,8 @@ async def _run(
                 if "plain" in cases:
                     times = await bench.time(floor, fleets.nvidia_pod, rounds)
                     _report(f"{size:,} nodes, half full", times, size >= 5000)
+                    bind, preempt = await bench.bind_and_preempt_ms()
+                    click.echo(f"  our bind {bind:.1f} ms, preempt {preempt:.1f} ms")
                     if hami:
                         await _against_hami(bench, hami)
             if "refused" in cases:
@@ -220,11 +251,12 @@ async def _run(
 
 
 CASES = ("plain", "refused", "load", "mixed")
+SIZES = (10, 100, 500, 1000, 5000)
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--case", "cases", multiple=True, type=click.Choice(CASES), default=CASES)
-@click.option("--nodes", "sizes", multiple=True, type=click.IntRange(16), default=[100, 1000, 5000])
+@click.option("--nodes", "sizes", multiple=True, type=click.IntRange(10), default=SIZES)
 @click.option("--rounds", type=click.IntRange(1), default=500)
 @click.option("--seed", default=0)
 @hami_option

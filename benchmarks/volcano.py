@@ -1,7 +1,6 @@
 """Seconds for the real Volcano to bind a gang, with us and with an extender that does nothing."""
 
 import asyncio
-import os
 import secrets
 import statistics
 import time
@@ -78,11 +77,6 @@ class Gang:
         pass
 
 
-def _cpu_seconds(process: Process) -> float:
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 async def _run(sandbox: Sandbox, volcano: Volcano, name: str, side: Side, pods: int) -> float:
     """The clock runs from the creation of the last pod to the last bind."""
     plugin = yaml.safe_load(PLUGIN.read_text())
@@ -101,13 +95,13 @@ async def _run(sandbox: Sandbox, volcano: Volcano, name: str, side: Side, pods: 
     watching = asyncio.create_task(Watch(sandbox.api, PODS, Pod, gang).run())
     await sandbox.create(volcano_job(f"gang-{secrets.token_hex(2)}", pods, LIMITS, training=SPEC))
     await eventually(lambda: len(gang.made_at) == pods, "the pods to be made", 180)
-    before = _cpu_seconds(side.process), _cpu_seconds(scheduler)
+    before = side.process.cpu_seconds, scheduler.cpu_seconds
     await eventually(lambda: len(gang.bound_at) == pods, "the binds", LONGEST_RUN_SECONDS)
     seconds = max(gang.bound_at.values()) - max(gang.made_at.values())
     click.echo(
         f"  {name}: {seconds:.1f} s, on {len(gang.racks)} racks; CPU seconds: extender "
-        f"{_cpu_seconds(side.process) - before[0]:.1f}, Volcano "
-        f"{_cpu_seconds(scheduler) - before[1]:.1f}; calls that failed or took {TIMEOUT}: "
+        f"{side.process.cpu_seconds - before[0]:.1f}, Volcano "
+        f"{scheduler.cpu_seconds - before[1]:.1f}; calls that failed or took {TIMEOUT}: "
         f"{scheduler.log.read_text().count(' failed with error ')}"
     )
     watching.cancel()

@@ -24,7 +24,8 @@ LIST_TIMEOUT_SECONDS = 60.0
 MAX_BACKOFF_SECONDS = 2.0
 # A reply takes a few turns of the loop, and waits for one slice in each.
 SLICE_SECONDS = 0.0003
-FIRST_PAGE_ITEMS = 500
+# The API server walks the rest of the list for every page, so small pages are slow.
+FIRST_PAGE_ITEMS = 5000
 # Splitting a page into its items cannot yield, so pages shrink once filters are being served.
 LATER_PAGE_ITEMS = 100
 MAX_PATIENCE_SECONDS = 0.5

@@ -239,8 +239,9 @@ class Holds:
             elif not cache.ledger.get(key):
                 if not waiting and holder.tenure.over:
                     del self._holders[key]
-            elif holder.distrusted and not self._lacks_pods(holder):
-                self._plan(holder)
+            elif holder.distrusted:
+                if not self._lacks_pods(holder):
+                    self._plan(holder)
             elif not holder.resting and (
                 self._held(holder) is None
                 or (waiting and done + len(holder.binding) < job.started.sum())
