@@ -103,6 +103,13 @@ class Bench:
                 await self.sandbox.delete(pod_path(name))
         return times
 
+    async def wait_for(self, address: str) -> None:
+        """HAMi is ready at once, but its first filter waits minutes for it to read every node."""
+        [pod] = await self.sandbox.create(fleets.nvidia_pod("first", self._chance))
+        with closing(TimedClient(address)) as client:
+            await asyncio.to_thread(client.post, "/filter", {"Pod": pod, "NodeNames": self.names})
+        await self.sandbox.delete(pod_path("first"))
+
     async def bind_and_preempt_ms(self) -> tuple[float, float]:
         """Medians. Preempt is offered a victim on every node that has a pod."""
         victims = {
@@ -174,6 +181,7 @@ def _report(case: str, times: dict[str, Times], judged: bool) -> None:
 async def _against_hami(bench: Bench, program: Path) -> None:
     # In rounds of its own: its periodic work would otherwise fall into the others' tails.
     hami = await start_hami(bench.sandbox.control_plane, program)
+    await bench.wait_for(hami.address)
     times = await bench.time({"hami": hami.address}, fleets.nvidia_pod, HAMI_ROUNDS, warm_up=2)
     hami.process.kill()
     if not any(times["hami"].passed):

@@ -67,9 +67,7 @@ class Cache:
         gains = self.gains
         findings = read_findings(node, self.wall())
         if host is None:
-            row = self.hosts.row_of[name] = self.hosts.add_row()
-            self.hosts.name[row] = name
-            host = self._hosts[name] = Host(node, row, findings)
+            host = self._hosts[name] = Host(node, self.hosts.add(name), findings)
             self.gains += 1
         elif (host.node.status, host.node.spec, host.node.metadata.labels, host.findings) != (
             node.status,
@@ -95,7 +93,7 @@ class Cache:
         if host is not None:
             self.ledger.vacate(host.row)
             self._shelves.restock(host, [])
-            self.hosts.remove_row(self.hosts.row_of.pop(name))
+            self.hosts.remove(name)
             self._touch(name)
 
     def keep_only_nodes(self, uids: set[str]) -> None:

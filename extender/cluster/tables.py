@@ -28,6 +28,7 @@ POLICY_TAGS = 3
 EXCLUSIVE_TAG = 1 << (TAG_BITS * POLICY_TAGS)
 
 UNLIMITED = 1 << 60
+_MANY_NAMES = 128
 
 T = TypeVar("T", bound=Hashable)
 
@@ -118,10 +119,36 @@ class HostTable(Table):
         """Its lock has been held for longer than a working plugin needs."""
         self.review_at = np.zeros(0, np.float64)
         """When the passing of time alone changes something about it; 0 for never."""
+        self.name_hash = np.zeros(0, np.int64)
+        self._by_hash: tuple[Array, Array] | None = None
         self.add_row()
 
+    def add(self, name: str) -> int:
+        row = self.row_of[name] = self.add_row()
+        self.name[row], self.name_hash[row], self._by_hash = name, hash(name), None
+        return row
+
+    def remove(self, name: str) -> None:
+        self.remove_row(self.row_of.pop(name))
+        self._by_hash = None
+
     def rows(self, names: Sequence[str]) -> Array:
-        return np.fromiter(map(self.row_of.__getitem__, names), np.intp, len(names))
+        if len(names) < _MANY_NAMES:
+            return np.fromiter(map(self.row_of.__getitem__, names), np.intp, len(names))
+        # The dictionary's keys lie all over the heap, and reading each one misses the CPU's cache.
+        # A name's keyed 64-bit hash stands for it here; a bind looks its one node up exactly.
+        if self._by_hash is None:
+            rows = self.name_hash[: self.size].argsort()
+            rows = rows[(rows == 0) | (self.name_hash.take(rows) != 0)]  # less the vacant ones
+            self._by_hash = self.name_hash.take(rows), rows
+        known, rows = self._by_hash
+        hashes = np.fromiter(map(hash, names), np.int64, len(names))
+        order = hashes.argsort()
+        hashes = hashes.take(order)
+        at = known.searchsorted(hashes)
+        found = np.empty(len(names), np.intp)
+        found[order] = rows.take(at, mode="clip") * (known.take(at, mode="clip") == hashes)
+        return found
 
 
 class HostSet(NamedTuple):

@@ -1,7 +1,8 @@
 """What the two schedulers' verbs share: decode, answer, and time it."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import msgspec
@@ -10,6 +11,14 @@ from aiohttp import web
 from extender.server.metrics import Metrics
 
 T = TypeVar("T")
+
+
+@contextmanager
+def bad_call_if_unreadable(expected: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"not {expected}: {error}") from error
 
 
 def verb_route(
@@ -24,10 +33,8 @@ def verb_route(
 
     async def handle(request: web.Request) -> web.Response:
         started = time.perf_counter()
-        try:
+        with bad_call_if_unreadable(f"a {verb} call"):
             arguments = decoder.decode(await request.read())
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise web.HTTPBadRequest(text=f"not a {verb} call: {error}") from error
         body = await answer(arguments)
         if answered:
             answered()

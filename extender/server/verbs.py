@@ -19,7 +19,7 @@ from extender.server.binder import Binder
 from extender.server.metrics import Metrics
 from extender.server.notices import Notices
 from extender.server.restorer import Restorer
-from extender.server.verb_route import verb_route
+from extender.server.verb_route import bad_call_if_unreadable, verb_route
 from extender.workloads.membership import Membership
 
 T = TypeVar("T")
@@ -42,6 +42,8 @@ class _Named(msgspec.Struct, gc=False):
 
 
 _named = msgspec.json.Decoder(_Named)
+_names = msgspec.json.Decoder(list[str])
+_NULL = msgspec.Raw(b"null")
 
 
 class _Offer(_Wire):
@@ -49,13 +51,17 @@ class _Offer(_Wire):
 
     pod: Pod
     nodes: _NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: msgspec.Raw = _NULL
 
     def __post_init__(self) -> None:
-        if self.node_names is not None:
+        if self.node_names != _NULL:
             self.nodes = None
-        elif self.nodes is not None:
-            self.node_names = [_named.decode(raw).metadata.name for raw in self.nodes.items or ()]
+
+    def names(self) -> list[str]:
+        with bad_call_if_unreadable("a list of nodes"):
+            if self.nodes is not None:
+                return [_named.decode(raw).metadata.name for raw in self.nodes.items or ()]
+            return [] if self.node_names == _NULL else _names.decode(self.node_names)
 
 
 class _MetaPod(_Wire):
@@ -86,6 +92,7 @@ class _Binding(_Wire):
 
 
 class _Passed(NamedTuple):
+    names: msgspec.Raw
     spelt: Array
     hosts: Array
 
@@ -131,7 +138,7 @@ class Verbs:
         if objection := self._not_serving():
             # An error is retried after a short backoff; a refusal waits for a cluster event.
             return msgspec.json.encode({"Error": objection})
-        names = offer.node_names or []
+        names = offer.names()
         filtered = self._scheduler.filter(offer.pod, names, member)
         if self._scheduler.put_off(filtered):
             return msgspec.json.encode({"Error": "every node with room has a full queue of binds"})
@@ -148,8 +155,10 @@ class Verbs:
         self._metrics.count_verdicts(counts)
         if offer.nodes is None:
             kept = np.flatnonzero(filtered.passed)
-            self._passed = _Passed(spelt.take(kept), filtered.hosts.take(kept))
-            passed = '"NodeNames":[' + _each('"', self._passed.spelt.tolist(), '"') + "]"
+            spelt = spelt.take(kept)
+            listed = "[" + _each('"', spelt.tolist(), '"') + "]"
+            self._passed = _Passed(msgspec.Raw(listed), spelt, filtered.hosts.take(kept))
+            passed = f'"NodeNames":{listed}'
         else:
             items = offer.nodes.items or []
             echoed = [items[at] for at in np.flatnonzero(filtered.passed)]
@@ -169,12 +178,12 @@ class Verbs:
     async def _prioritize(self, offer: _Offer) -> bytes:
         member = await self.member(offer.pod)
         self._require_serving()
-        names = offer.node_names or []
-        # These are the nodes that filter has just passed, and comparing beats looking them up.
+        # These are the nodes that filter has just passed, and comparing beats reading them.
         last, self._passed = self._passed, None
-        if last and self._scheduler.adviser.expected(offer.pod) and names == last.spelt.tolist():
-            spelt, hosts = last
+        if last and self._scheduler.adviser.expected(offer.pod) and offer.node_names == last.names:
+            _, spelt, hosts = last
         else:
+            names = offer.names()
             hosts = self._scheduler.cache.hosts.rows(names)
             spelt = _spelt(names, hosts)
         scores = self._scheduler.scores(offer.pod, hosts, member)

@@ -248,3 +248,23 @@ def test_the_work_on_a_node_does_not_grow_with_its_replicas():
 
     assert peak_bytes < 2**20
     assert cluster.cache.devices("a")[0].used_slots == 1
+
+
+def test_many_names_find_the_same_rows_as_each_alone_while_nodes_come_and_go():
+    nodes = [stock_nvidia_node(f"n{number}") for number in range(200)]
+    cluster = Offline()
+    hosts, names = cluster.cache.hosts, ["", *(f"n{number}" for number in range(300, -1, -1))]
+
+    def found():
+        rows = hosts.rows(names).tolist()
+        assert rows == [hosts.rows([name])[0] for name in names]
+        return sum(map(bool, rows))
+
+    assert found() == 0
+    cluster.put(*nodes)
+    assert found() == 200
+    for node in nodes[::4]:
+        cluster.cache.delete_node(node["metadata"]["name"])
+    assert found() == 150
+    cluster.put(stock_nvidia_node("n300"))
+    assert found() == 151
