@@ -265,7 +265,7 @@ SIZES = (10, 100, 500, 1000, 5000)
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--case", "cases", multiple=True, type=click.Choice(CASES), default=CASES)
 @click.option("--nodes", "sizes", multiple=True, type=click.IntRange(10), default=SIZES)
-@click.option("--rounds", type=click.IntRange(1), default=500)
+@click.option("--rounds", type=click.IntRange(1), default=300)
 @click.option("--seed", default=0)
 @hami_option
 def main(
