@@ -30,6 +30,11 @@ def descendants(folder):
     return found
 
 
+async def all_gone(folder):
+    """The service's workers end a moment after it, when they find their pipes closed."""
+    await eventually(lambda: not descendants(folder), lambda: str(descendants(folder)))
+
+
 @contextmanager
 def running_demo(folder):
     options = {"env": environment(folder), "stdout": subprocess.PIPE, "text": True}
@@ -49,7 +54,7 @@ def read_until(demo, text):
     raise AssertionError(f"the demo ended without {text!r}:\n{output}")
 
 
-def test_it_stays_up_for_the_page_and_kubectl_and_ctrl_c_leaves_nothing(tmp_path):
+async def test_it_stays_up_for_the_page_and_kubectl_and_ctrl_c_leaves_nothing(tmp_path):
     with running_demo(tmp_path) as demo:
         output = read_until(demo, "Ctrl-C")
 
@@ -64,7 +69,7 @@ def test_it_stays_up_for_the_page_and_kubectl_and_ctrl_c_leaves_nothing(tmp_path
         demo.send_signal(signal.SIGINT)
         assert demo.wait() == 0
 
-    assert descendants(tmp_path) == []
+    await all_gone(tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -73,10 +78,10 @@ async def test_no_process_outlives_a_demo_that_is_killed(tmp_path):
         read_until(demo, "Submitting")
         assert {"etcd", "kube-apiserver", "kube-scheduler"} < set(descendants(tmp_path))
 
-    await eventually(lambda: not descendants(tmp_path), lambda: str(descendants(tmp_path)))
+    await all_gone(tmp_path)
 
 
-def test_installed_from_a_wheel_it_runs_once_outside_the_checkout(tmp_path):
+async def test_installed_from_a_wheel_it_runs_once_outside_the_checkout(tmp_path):
     def run(*argv, **options):
         return subprocess.check_output(argv, cwd=tmp_path, text=True, **options)
 
@@ -91,4 +96,4 @@ def test_installed_from_a_wheel_it_runs_once_outside_the_checkout(tmp_path):
     assert re.search(r"llama-8b-finetune +1 +Running +h100-", output)
     assert re.findall(r"(\S+) +\d+ +Pending", output) == ["llama-70b-next", "llama-70b-unsharded"]
     assert "exceeding the 79 GiB usable on H100" in output
-    assert descendants(tmp_path) == []
+    await all_gone(tmp_path)
