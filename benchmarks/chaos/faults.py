@@ -14,8 +14,8 @@ from benchmarks.chaos.stream import Stream, nodes
 from extender.sandbox.manifests import eventually
 from extender.sandbox.sandbox import Sandbox, open_sandbox
 
-# How long anything may take before the run counts it as stuck.
-PATIENCE_SECONDS = 90
+# Longer counts as stuck. After many API server restarts, kube-scheduler backs off for minutes.
+PATIENCE_SECONDS = 180
 
 
 @dataclass
