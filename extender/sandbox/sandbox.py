@@ -185,12 +185,19 @@ class Sandbox(Manifests):
             phase = manifest.get("status", {}).get("phase", "Running")
             self.kubelets.preplaced[f"{metadata['namespace']}/{metadata['name']}"] = phase
         collection = collection_path(manifest)
-        try:
-            stored = await self.post(collection, manifest)
-        except ApiError as error:
-            if error.status != 409 or kind not in _KEPT_KINDS:
-                raise
-            stored = await self.get(f"{collection}/{metadata['name']}")
+
+        async def store() -> Manifest | None:
+            try:
+                return await self.post(collection, manifest)
+            except ApiError as error:
+                # Admission learns of a new class through a watch, a moment after it is stored.
+                if "no PriorityClass with name" in error.message:
+                    return None
+                if error.status != 409 or kind not in _KEPT_KINDS:
+                    raise
+                return await self.get(f"{collection}/{metadata['name']}")
+
+        stored: Manifest = await eventually(store, "the API server to know the PriorityClass")
         if kind not in (*_KEPT_KINDS, "Pod", "Node"):
             self._created.append(f"{collection}/{stored['metadata']['name']}")
         return stored
