@@ -52,9 +52,12 @@ class Verdicts:
 
     def add(self, codes: Array) -> None:
         """Merge in more codes. The first reason stands, unless only the later one is final."""
-        never = np.array([False] + [reason.never for reason in self.reasons.values])
-        replaced = (self.codes == 0) | (never.take(codes) & ~never.take(self.codes))
+        replaced = (self.codes == 0) | (self.final(codes) & ~self.final(self.codes))
         np.copyto(self.codes, codes, where=replaced)
+
+    def final(self, codes: Array) -> Array:
+        """For each code, whether it is a refusal that no eviction would change."""
+        return np.array([False] + [reason.never for reason in self.reasons.values]).take(codes)
 
     def reason(self, at: int) -> Reason | None:
         return self.reasons.values[self.codes[at] - 1] if self.codes[at] else None

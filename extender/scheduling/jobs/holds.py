@@ -227,7 +227,7 @@ class Holds:
             holder.seen |= waiting + bound > 0
             gone = holder.seen and not (waiting or bound or holder.only_launcher)
             done = bound + len(job.finished)
-            missing = not gone and done + waiting < job.pods
+            missing = not gone and self._lacks_pods(holder)
             if missing and holder.due_a_look((bound, waiting), cache.clock()):
                 for listener in self.on_missing:
                     listener(job.member)
@@ -240,7 +240,7 @@ class Holds:
                 if not waiting and holder.tenure.over:
                     del self._holders[key]
             elif holder.distrusted:
-                if not self._lacks_pods(holder):
+                if not missing:
                     self._plan(holder)
             elif not holder.resting and (
                 self._held(holder) is None

@@ -85,8 +85,7 @@ class Fence:
     def _choose(self, request: Request, verdicts: Verdicts) -> None:
         cache = self._cache
         likely = self._offers.likely(request.pod)
-        never = np.array([False] + [reason.never for reason in verdicts.reasons.values])
-        usable, free = likely & ~never.take(verdicts.codes), likely & (verdicts.codes == 0)
+        usable, free = likely & ~verdicts.final(verdicts.codes), likely & (verdicts.codes == 0)
         kinds = self._kinds(request, usable)
         if not (self.level or kinds.any()):
             self._domains, self._why = None, []
