@@ -14,8 +14,10 @@ from benchmarks.chaos.stream import Stream, nodes
 from extender.sandbox.manifests import eventually
 from extender.sandbox.sandbox import Sandbox, open_sandbox
 
-# Longer counts as stuck. After many API server restarts, kube-scheduler backs off for minutes.
-PATIENCE_SECONDS = 180
+# How long anything may take before the run counts it as stuck.
+PATIENCE_SECONDS = 90
+# After many API server restarts, each of kube-scheduler's retries waits up to a minute.
+LONGER_PATIENCE_SECONDS = {"restart_apiserver": 180}
 
 
 @dataclass
@@ -111,7 +113,7 @@ async def run_chaos(
                 await stream.scheduling_resumes()
                 for number, kind in enumerate(schedule, 1):
                     await asyncio.sleep(chance.uniform(0.2, 1.0))
-                    async with asyncio.timeout(PATIENCE_SECONDS):
+                    async with asyncio.timeout(LONGER_PATIENCE_SECONDS.get(kind, PATIENCE_SECONDS)):
                         started = time.monotonic()
                         await getattr(faults, kind)()
                         seconds = await stream.scheduling_resumes() - started
